@@ -1,0 +1,161 @@
+//! Calls to the API server: one attempt each, with a deadline.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Context;
+use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
+use kube::api::{ApiResource, DynamicObject};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Api, Client, Config};
+use simmer_protocol::v1::{Error, ErrorCode};
+
+use crate::PodPool;
+
+const DEADLINE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, clap::Args)]
+#[group(id = "cluster")]
+pub struct Flags {
+    /// A kubeconfig file [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
+    #[arg(long, env = "SIMMER_KUBECONFIG", value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+}
+
+impl Flags {
+    pub async fn connect(&self) -> anyhow::Result<Cluster> {
+        Cluster::connect(self.kubeconfig.as_deref()).await
+    }
+}
+
+#[derive(Clone)]
+pub struct Cluster(Client);
+
+impl Cluster {
+    /// Reads the configuration. It connects when it is first used.
+    pub async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<Self> {
+        let mut config = match kubeconfig {
+            Some(path) => {
+                let context = || format!("cannot use the kubeconfig {}", path.display());
+                let file = Kubeconfig::read_from(path).with_context(context)?;
+                Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
+                    .await
+                    .with_context(context)?
+            }
+            None => Config::infer().await.context("cannot find a cluster: pass --kubeconfig")?,
+        };
+        // kube would repeat a create behind our back, and hide that its outcome is unknown.
+        config.default_retry = false;
+        Ok(Self(Client::try_from(config)?))
+    }
+
+    pub fn client(&self) -> Client {
+        self.0.clone()
+    }
+
+    pub fn pods(&self, namespace: &str) -> Api<Pod> {
+        Api::namespaced(self.client(), namespace)
+    }
+
+    pub fn nodes(&self) -> Api<Node> {
+        Api::all(self.client())
+    }
+
+    pub fn namespaces(&self) -> Api<Namespace> {
+        Api::all(self.client())
+    }
+
+    /// Pools as plain JSON, so that a wrong one can still be read. "" is all namespaces.
+    pub fn pools(&self, namespace: &str) -> Api<DynamicObject> {
+        let resource = ApiResource::erase::<PodPool>(&());
+        match namespace {
+            "" => Api::all_with(self.client(), &resource),
+            _ => Api::namespaced_with(self.client(), namespace, &resource),
+        }
+    }
+
+    /// Creates a pod from JSON. A field that the API server does not know is refused.
+    pub async fn create_pod(
+        &self,
+        namespace: &str,
+        pod: &serde_json::Value,
+        dry_run: bool,
+    ) -> Result<Pod, Failure> {
+        let dry_run = if dry_run { "&dryRun=All" } else { "" };
+        let url = format!(
+            "/api/v1/namespaces/{namespace}/pods?fieldManager=simmer&fieldValidation=Strict{dry_run}"
+        );
+        let request = http::Request::post(url).header("content-type", "application/json");
+        let request = request.body(pod.to_string().into_bytes()).map_err(kube::Error::HttpError)?;
+        call(self.0.request(request)).await
+    }
+}
+
+/// Gives a call its deadline.
+pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
+    match tokio::time::timeout(DEADLINE, request).await {
+        Ok(result) => Ok(result?),
+        Err(_) => Err(Failure::silent(DEADLINE)),
+    }
+}
+
+/// Like [`call`], with "not found" as `None`.
+pub async fn find<T>(request: impl Future<Output = kube::Result<T>>) -> Result<Option<T>, Failure> {
+    match call(request).await {
+        Err(failure) if failure.code == Some(404) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// A call that did not succeed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    /// The HTTP status, if the API server answered.
+    pub code: Option<u16>,
+    /// The API server's name for the failure, such as `AlreadyExists`.
+    pub reason: String,
+    pub message: String,
+}
+
+impl Failure {
+    pub fn silent(waited: Duration) -> Self {
+        Self::unanswered(format!("the API server gave no answer in {waited:?}"))
+    }
+
+    fn unanswered(message: String) -> Self {
+        Self { code: None, reason: String::new(), message }
+    }
+
+    /// Whether the call surely had no effect.
+    pub fn is_refusal(&self) -> bool {
+        self.code.is_some_and(|code| (400..500).contains(&code) && code != 408)
+    }
+}
+
+impl From<kube::Error> for Failure {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => {
+                Self { code: Some(status.code), reason: status.reason, message: status.message }
+            }
+            other => {
+                let other = anyhow::Error::from(other);
+                Self::unanswered(format!("cannot reach the API server: {}", other.root_cause()))
+            }
+        }
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        let (code, reason) = match failure.code {
+            Some(400 | 413 | 422) => (ErrorCode::InvalidArgument, "KUBERNETES_REFUSED"),
+            Some(401 | 403) => (ErrorCode::PermissionDenied, "KUBERNETES_REFUSED"),
+            Some(404) => (ErrorCode::NotFound, "KUBERNETES_REFUSED"),
+            Some(409) => (ErrorCode::Aborted, "CONFLICT"),
+            _ => (ErrorCode::Unavailable, "KUBERNETES_UNAVAILABLE"),
+        };
+        Self::new(code, reason, failure)
+    }
+}

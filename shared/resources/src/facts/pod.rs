@@ -1,0 +1,147 @@
+//! A pod as a fact.
+
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodCondition, PodStatus};
+use simmer_model::metadata::{ANNOTATIONS, PREFIX};
+use simmer_model::text::clipped;
+use simmer_protocol::internal::{Cause, PodFact, PodPhase, Toleration};
+
+use super::{MOST_ITEMS, identity};
+
+/// Room for a template's labels, a claim's, and those of other controllers.
+const MOST_LABELS: usize = 4 * MOST_ITEMS;
+
+pub fn pod(pod: Pod) -> PodFact {
+    let identity = Some(identity(&pod.metadata));
+    let (spec, status) = (pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
+    let containers = || all_containers(&status).take(MOST_ITEMS);
+    let ports = spec
+        .init_containers
+        .iter()
+        .flatten()
+        .chain(&spec.containers)
+        .flat_map(|c| c.ports.iter().flatten());
+    let mut ips: Vec<String> = status.pod_ips.iter().flatten().map(|ip| ip.ip.clone()).collect();
+    if ips.is_empty() {
+        ips.extend(status.pod_ip.clone());
+    }
+    let labels = pod.metadata.labels.into_iter().flatten().enumerate();
+    let mut annotations = pod.metadata.annotations.unwrap_or_default();
+    PodFact {
+        identity,
+        labels: (labels.filter(|(n, (key, _))| *n < MOST_LABELS || key.starts_with(PREFIX)))
+            .map(|(_, label)| label)
+            .take(MOST_LABELS + MOST_ITEMS)
+            .collect(),
+        annotations: (ANNOTATIONS.iter())
+            .filter_map(|key| Some((key.to_string(), clipped(&annotations.remove(*key)?, 100))))
+            .collect(),
+        phase: match status.phase.as_deref() {
+            Some("Succeeded") => PodPhase::Succeeded,
+            Some("Failed") => PodPhase::Failed,
+            _ => PodPhase::Unspecified,
+        }
+        .into(),
+        ready: condition(&status, "Ready", "True").is_some(),
+        terminating: pod.metadata.deletion_timestamp.is_some(),
+        ips,
+        host_ip: status.host_ip.clone().unwrap_or_default(),
+        ports: (ports
+            .filter_map(|port| Some((port.name.clone()?, port.container_port.unsigned_abs()))))
+        .take(MOST_ITEMS)
+        .collect(),
+        container_ids: containers()
+            .filter_map(|c| Some((c.name.clone(), bare_id(c.container_id.as_deref()?).to_owned())))
+            .collect(),
+        restarts: containers().map(|c| c.restart_count.unsigned_abs()).fold(0, u32::saturating_add),
+        exit_code: containers()
+            .filter_map(|c| Some(c.state.as_ref()?.terminated.as_ref()?.exit_code))
+            .reduce(|first, next| if first == 0 { next } else { first }),
+        cause: cause(&status),
+        disrupted: condition(&status, "DisruptionTarget", "True").is_some()
+            || status.reason.as_deref() == Some("Evicted"),
+        tolerations: (spec.tolerations.into_iter().flatten().take(MOST_ITEMS))
+            .map(|t| Toleration {
+                key: t.key.unwrap_or_default(),
+                value: (t.operator.as_deref() != Some("Exists"))
+                    .then(|| t.value.unwrap_or_default()),
+                effect: t.effect.unwrap_or_default(),
+            })
+            .collect(),
+        node: spec.node_name.unwrap_or_default(),
+    }
+}
+
+/// The main containers, then the init containers.
+fn all_containers(status: &PodStatus) -> impl Iterator<Item = &ContainerStatus> {
+    status.container_statuses.iter().chain(&status.init_container_statuses).flatten()
+}
+
+fn condition<'a>(status: &'a PodStatus, kind: &str, value: &str) -> Option<&'a PodCondition> {
+    status.conditions.iter().flatten().find(|c| c.type_ == kind && c.status == value)
+}
+
+fn bare_id(id: &str) -> &str {
+    id.split_once("://").map_or(id, |(_runtime, bare)| bare)
+}
+
+fn cause(status: &PodStatus) -> Option<Cause> {
+    let said = |reason: &Option<String>, message: &Option<String>| {
+        [reason.as_deref(), message.as_deref()].into_iter().flatten().collect::<Vec<_>>().join(": ")
+    };
+    if let Some(disruption) = condition(status, "DisruptionTarget", "True") {
+        return Some(Cause::new("DISRUPTED", said(&disruption.reason, &disruption.message)));
+    }
+    if let Some(unscheduled) = condition(status, "PodScheduled", "False") {
+        return Some(Cause::new("UNSCHEDULABLE", said(&unscheduled.reason, &unscheduled.message)));
+    }
+    if status.reason.is_some() {
+        return Some(Cause::new("POD_FAILED", said(&status.reason, &status.message)));
+    }
+    all_containers(status).find_map(|container| {
+        let waiting = container.state.as_ref()?.waiting.as_ref()?;
+        let reason = match waiting.reason.as_deref()? {
+            "ContainerCreating" | "PodInitializing" => return None,
+            "CrashLoopBackOff" => "CRASH_LOOP",
+            other if other.contains("Image") => "IMAGE_PULL",
+            _ => "CONTAINER_FAILED",
+        };
+        Some(Cause::new(reason, said(&waiting.reason, &waiting.message)))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn with_containers(statuses: Value) -> PodFact {
+        pod(serde_json::from_value(json!({"status": {"containerStatuses": statuses}})).unwrap())
+    }
+
+    #[test]
+    fn container_ids_lose_their_runtime() {
+        for id in ["containerd://abc", "cri-o://abc", "docker://abc", "abc"] {
+            let fact = with_containers(json!([{"name": "main", "containerID": id}]));
+            assert_eq!(fact.container_ids["main"], "abc");
+        }
+    }
+
+    #[test]
+    fn the_exit_code_is_that_of_the_first_container_that_failed() {
+        let exited = |code: i32| json!({"state": {"terminated": {"exitCode": code}}});
+        assert_eq!(with_containers(json!([exited(0), exited(3), exited(4)])).exit_code, Some(3));
+        assert_eq!(with_containers(json!([exited(0)])).exit_code, Some(0));
+        assert_eq!(with_containers(json!([{}])).exit_code, None);
+    }
+
+    #[test]
+    fn a_pod_that_is_merely_starting_has_no_cause() {
+        let waiting = |reason: &str| {
+            with_containers(json!([{"state": {"waiting": {"reason": reason, "message": "m"}}}]))
+                .cause
+        };
+        assert_eq!(waiting("ContainerCreating"), None);
+        assert_eq!(waiting("ErrImagePull"), Some(Cause::new("IMAGE_PULL", "ErrImagePull: m")));
+    }
+}

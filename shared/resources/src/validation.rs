@@ -1,0 +1,251 @@
+//! Whether a pool's spec can be carried out.
+
+use serde_json::Value;
+use simmer_model::metadata::{PREFIX, Pairs};
+use simmer_model::text::quoted;
+use simmer_model::{Millis, digest, names};
+use simmer_protocol::time::{self, LONGEST_SPAN};
+use simmer_protocol::v1::Error;
+
+use crate::PodPoolSpec;
+
+pub const MAX_SIZE: u32 = 1_000_000;
+/// The template is stored in the ledger and sent over NATS.
+const MAX_TEMPLATE: usize = 128 << 10;
+
+/// What is wrong with a spec.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{field} {complaint}")]
+pub struct Invalid {
+    pub field: String,
+    complaint: String,
+}
+
+impl From<Invalid> for Error {
+    fn from(invalid: Invalid) -> Self {
+        Self::invalid("BAD_SPEC", &invalid.field, &invalid)
+    }
+}
+
+impl Invalid {
+    pub fn new(field: impl Into<String>, complaint: impl Into<String>) -> Self {
+        Self { field: field.into(), complaint: complaint.into() }
+    }
+}
+
+/// A spec that passed every check.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ValidSpec {
+    pub size: u32,
+    pub max_size: Option<u32>,
+    pub claim_ttl: Option<Millis>,
+    /// As JSON with sorted keys.
+    pub template: String,
+    pub template_labels: Vec<String>,
+    pub revision: String,
+}
+
+impl ValidSpec {
+    /// Checks a spec that is about to be applied. If it has no size, the stored
+    /// one stays, and only the API server can hold that against `maxSize`.
+    pub fn check_applied(spec: &Value) -> Result<(), Invalid> {
+        let mut spec = spec.clone();
+        spec.as_object_mut().map(|fields| fields.entry("size").or_insert(0.into()));
+        Self::new(&spec).map(drop)
+    }
+
+    pub fn new(spec: &Value) -> Result<Self, Invalid> {
+        let mut spec: PodPoolSpec = read("spec", spec)?;
+        let (size, max_size) = check_sizes(&spec)?;
+        if spec.reuse {
+            return Err(Invalid::new("spec.reuse", "is not supported yet: leave it out"));
+        }
+        if spec.claims_per_pod != 1 {
+            let complaint = format!("({}) is not supported yet: leave it out", spec.claims_per_pod);
+            return Err(Invalid::new("spec.claimsPerPod", complaint));
+        }
+        let claim_ttl = spec.claim_ttl.as_deref().map(check_ttl).transpose()?;
+        let template_labels = check_template(&spec.template)?;
+
+        spec.template.sort_all_objects();
+        let template = spec.template.to_string();
+        if template.len() > MAX_TEMPLATE {
+            let complaint =
+                format!("has {} bytes, and the limit is {MAX_TEMPLATE}", template.len());
+            return Err(Invalid::new("spec.template", complaint));
+        }
+        let revision = format!("{:010x}", digest([template.as_str()]) >> 24);
+        Ok(Self { size, max_size, claim_ttl, template, template_labels, revision })
+    }
+}
+
+fn read<T: serde::de::DeserializeOwned>(field: &str, value: &Value) -> Result<T, Invalid> {
+    serde_path_to_error::deserialize(value).map_err(|why| {
+        let path = format!("{field}.{}", why.path());
+        Invalid::new(path.trim_end_matches('.'), format!("is not valid: {}", why.inner()))
+    })
+}
+
+fn check_sizes(spec: &PodPoolSpec) -> Result<(u32, Option<u32>), Invalid> {
+    let Some(size) = u32::try_from(spec.size).ok().filter(|size| *size <= MAX_SIZE) else {
+        return Err(Invalid::new(
+            "spec.size",
+            format!("({}) must be from 0 to {MAX_SIZE}", spec.size),
+        ));
+    };
+    match spec.max_size {
+        Some(max) if max < spec.size => {
+            let complaint =
+                format!("({max}) is below spec.size ({size}): raise maxSize or lower size");
+            Err(Invalid::new("spec.maxSize", complaint))
+        }
+        max => Ok((size, max.map(i32::unsigned_abs))),
+    }
+}
+
+fn check_ttl(text: &str) -> Result<Millis, Invalid> {
+    let ttl =
+        humantime::parse_duration(text).ok().filter(|ttl| ttl.subsec_nanos() % 1_000_000 == 0);
+    ttl.map(time::millis).filter(|ttl| *ttl <= LONGEST_SPAN).ok_or_else(|| {
+        let complaint = format!(
+            "({}) must be a duration such as 90s or 1h30m, up to a year, or 0s for never",
+            quoted(text)
+        );
+        Invalid::new("spec.claimTtl", complaint)
+    })
+}
+
+/// The parts of a template that Simmer itself reads or adds to.
+#[derive(serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Template {
+    metadata: Option<TemplateMeta>,
+    spec: TemplateSpec,
+}
+
+#[derive(Default, serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+struct TemplateMeta {
+    labels: Option<Pairs>,
+    annotations: Option<Pairs>,
+    /// kubectl prints it as null in every template that it generates.
+    #[serde(default, rename = "creationTimestamp")]
+    _creation_timestamp: (),
+}
+
+#[derive(serde::Deserialize)]
+struct TemplateSpec {
+    containers: Vec<serde_json::Map<String, Value>>,
+}
+
+/// Returns the keys of the template's labels.
+fn check_template(template: &Value) -> Result<Vec<String>, Invalid> {
+    let Template { metadata, spec } = read("spec.template", template)?;
+    if spec.containers.is_empty() {
+        return Err(Invalid::new("spec.template.spec.containers", "is empty: add a container"));
+    }
+    let metadata = metadata.unwrap_or_default();
+    let (labels, annotations) =
+        (metadata.labels.unwrap_or_default(), metadata.annotations.unwrap_or_default());
+    for (name, pairs) in [("labels", &labels), ("annotations", &annotations)] {
+        if let Some(key) = pairs.keys().find(|key| key.starts_with(PREFIX)) {
+            let complaint =
+                format!("has {}, but keys under {PREFIX} are Simmer's: use another", quoted(key));
+            return Err(Invalid::new(format!("spec.template.metadata.{name}"), complaint));
+        }
+    }
+    for (key, value) in &labels {
+        if let Err(why) = names::label_key(key).and_then(|()| names::label_value(value)) {
+            return Err(Invalid::new(
+                "spec.template.metadata.labels",
+                format!("is not valid: {why}"),
+            ));
+        }
+    }
+    Ok(labels.into_keys().collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn check(changes: Value) -> Result<ValidSpec, Invalid> {
+        let mut spec =
+            json!({"template": {"spec": {"containers": [{"name": "main", "image": "a"}]}}});
+        spec.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+        ValidSpec::new(&spec)
+    }
+
+    fn with_metadata(metadata: Value) -> Value {
+        json!({"template": {"metadata": metadata, "spec": {"containers": [{}]}}})
+    }
+
+    #[test]
+    fn an_error_names_the_field_the_value_and_the_way_out() {
+        assert_eq!(
+            check(json!({"size": 20, "maxSize": 5})).unwrap_err().to_string(),
+            "spec.maxSize (5) is below spec.size (20): raise maxSize or lower size"
+        );
+    }
+
+    #[test]
+    fn each_fault_is_pinned_to_its_field() {
+        for (changes, field) in [
+            (json!({"size": -1}), "spec.size"),
+            (json!({"size": "3"}), "spec.size"),
+            (json!({"size": 1_000_001}), "spec.size"),
+            (json!({"reuse": true}), "spec.reuse"),
+            (json!({"claimsPerPod": 2}), "spec.claimsPerPod"),
+            (json!({"scaling": {}}), "spec.scaling"),
+            (json!({"claimTtl": "soon"}), "spec.claimTtl"),
+            (json!({"claimTtl": "1ns"}), "spec.claimTtl"),
+            (json!({"template": {}}), "spec.template"),
+            (json!({"template": {"spec": {"containers": []}}}), "spec.template.spec.containers"),
+            (
+                json!({"template": {"spec": {"containers": [{"a": "x".repeat(MAX_TEMPLATE)}]}}}),
+                "spec.template",
+            ),
+            (
+                with_metadata(json!({"ownerReferences": []})),
+                "spec.template.metadata.ownerReferences",
+            ),
+            (
+                with_metadata(json!({"labels": {"simmer.dev/pool": "x"}})),
+                "spec.template.metadata.labels",
+            ),
+            (with_metadata(json!({"labels": {"a b": "x"}})), "spec.template.metadata.labels"),
+            (
+                with_metadata(json!({"annotations": {"a": 1}})),
+                "spec.template.metadata.annotations.a",
+            ),
+        ] {
+            assert_eq!(check(changes.clone()).unwrap_err().field, field, "{changes:.200}");
+        }
+    }
+
+    #[test]
+    fn defaults_and_what_kubectl_generates_are_accepted() {
+        let spec = check(json!({"reuse": false, "claimsPerPod": 1, "claimTtl": "1h30m"})).unwrap();
+        assert_eq!((spec.size, spec.max_size, spec.claim_ttl), (1, None, Some(5_400_000)));
+        assert!(check(with_metadata(json!({"creationTimestamp": null, "labels": null}))).is_ok());
+    }
+
+    #[test]
+    fn the_revision_follows_the_templates_content_alone() {
+        let revision = |container| {
+            check(json!({"size": 7, "template": {"spec": {"containers": [container]}}}))
+                .unwrap()
+                .revision
+        };
+        assert_eq!(
+            revision(json!({"image": "a", "name": "main"})),
+            check(json!({})).unwrap().revision
+        );
+        assert_ne!(
+            revision(json!({"image": "b", "name": "main"})),
+            check(json!({})).unwrap().revision
+        );
+    }
+}

@@ -1,0 +1,47 @@
+//! What a service is waiting for, and whether it leads.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use simmer_bus::Gate;
+
+#[derive(Clone, Default)]
+pub struct Health(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    problems: BTreeMap<&'static str, String>,
+    /// Unset for a service that elects no leader.
+    leading: Option<Gate>,
+}
+
+impl Health {
+    /// Says what is wrong with `part`, or that nothing is. A change is logged.
+    pub fn set(&self, part: &'static str, problem: Option<&str>) {
+        let problems = &mut self.state().problems;
+        match problem {
+            None if problems.remove(part).is_some() => tracing::info!("{part}: ready"),
+            Some(problem) if problems.get(part).is_none_or(|known| known != problem) => {
+                tracing::warn!("{part}: {}", simmer_model::text::printable(problem));
+                problems.insert(part, problem.to_owned());
+            }
+            _ => {}
+        }
+    }
+
+    pub(crate) fn problems(&self) -> Vec<String> {
+        self.state().problems.iter().map(|(part, problem)| format!("{part}: {problem}")).collect()
+    }
+
+    pub(crate) fn set_leading(&self, leading: Gate) {
+        self.state().leading = Some(leading);
+    }
+
+    pub(crate) fn is_leader(&self) -> Option<bool> {
+        self.state().leading.as_ref().map(|leading| leading())
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,70 @@
+//! Logs to standard error, and traces to an OTLP collector.
+
+use std::time::Duration;
+
+use anyhow::Context as _;
+use opentelemetry::trace::TracerProvider;
+use opentelemetry_otlp::{SpanExporter, WithExportConfig};
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::trace::SdkTracerProvider;
+use tracing::{Level, Metadata};
+use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
+use tracing_subscriber::{Layer, Registry, fmt};
+
+use crate::flags::{Flags, LogFormat};
+
+pub(crate) struct Telemetry(Option<SdkTracerProvider>);
+
+pub(crate) fn start(service: &'static str, flags: &Flags) -> anyhow::Result<Telemetry> {
+    let provider = flags.otlp_endpoint.as_deref().map(|url| provider(service, url)).transpose()?;
+    let mut layers = vec![logs(flags.log_format, flags.log_level)];
+    if let Some(provider) = &provider {
+        let spans = tracing_opentelemetry::layer().with_tracer(provider.tracer("simmer"));
+        layers.push(spans.with_filter(filter_fn(|site| site.is_span() && is_ours(site))).boxed());
+    }
+    tracing_subscriber::registry().with(layers).try_init()?;
+    Ok(Telemetry(provider))
+}
+
+/// Plain logs, for a process that is not a service.
+pub fn log_to_stderr() {
+    let _ = tracing_subscriber::registry().with(logs(LogFormat::Text, Level::INFO)).try_init();
+}
+
+/// Libraries log only when debugging: their failures reach us as errors, and we say what they mean.
+fn logs(format: LogFormat, level: Level) -> Box<dyn Layer<Registry> + Send + Sync> {
+    let libraries = (level > Level::INFO).then_some(Level::INFO);
+    let wanted = filter_fn(move |site| {
+        site.is_event()
+            && Some(*site.level()) <= if is_ours(site) { Some(level) } else { libraries }
+    });
+    let layer = fmt::layer().with_writer(std::io::stderr).with_target(false);
+    match format {
+        LogFormat::Text => layer.with_filter(wanted).boxed(),
+        LogFormat::Json => layer.json().flatten_event(true).with_filter(wanted).boxed(),
+    }
+}
+
+fn is_ours(site: &Metadata<'_>) -> bool {
+    site.target().starts_with("simmer")
+}
+
+fn provider(service: &'static str, url: &str) -> anyhow::Result<SdkTracerProvider> {
+    let exporter = SpanExporter::builder().with_tonic().with_endpoint(url).build();
+    Ok(SdkTracerProvider::builder()
+        .with_batch_exporter(exporter.context("--otlp-endpoint cannot be used")?)
+        .with_resource(Resource::builder().with_service_name(format!("simmer-{service}")).build())
+        .build())
+}
+
+impl Telemetry {
+    /// Sends the last spans. That blocks, and needs the runtime to keep turning.
+    pub(crate) async fn finish(self) {
+        if let Some(provider) = self.0 {
+            let flush = move || provider.shutdown_with_timeout(Duration::from_secs(1));
+            let _ = tokio::task::spawn_blocking(flush).await;
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! Standing by, and taking the lead when it is free.
+
+use std::time::Duration;
+
+use etcd_client::{
+    Client, Compare, CompareOp, ConnectOptions, EventType, GetOptions, KeyValue, PutOptions, Txn,
+    TxnOp, WatchOptions, WatchStream,
+};
+
+use crate::lease::Lease;
+use crate::{Error, Flags, Records, Term, failed, step};
+
+const PAGE: i64 = 5000;
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
+pub(crate) const LEADER: &str = "leader";
+pub(crate) const DATA: &str = "data/";
+
+#[derive(Clone)]
+pub struct Election {
+    pub(crate) etcd: Client,
+    pub(crate) prefix: String,
+    pub(crate) ttl: Duration,
+    candidate: String,
+}
+
+impl Election {
+    /// Checks the endpoints' form. It connects when it is first used.
+    pub async fn new(
+        flags: &Flags,
+        installation: &str,
+        service: &str,
+        candidate: &str,
+    ) -> Result<Self, Error> {
+        // etcd hangs up on clients that ping more often than every 5 s.
+        let options = ConnectOptions::new()
+            .with_connect_timeout(Duration::from_secs(2))
+            .with_keep_alive(Duration::from_secs(10), Duration::from_secs(3))
+            .with_require_leader(true);
+        let etcd = step(
+            "use the etcd endpoints",
+            READ_TIMEOUT,
+            Client::connect(&flags.etcd, Some(options)),
+        )
+        .await?;
+        let prefix = format!("/{installation}/{service}/");
+        Ok(Self { etcd, prefix, ttl: flags.lease_ttl, candidate: candidate.to_owned() })
+    }
+
+    /// Follows the records until the lead is free, and takes it. The records
+    /// returned hold every write of every earlier term. `on_standby` is called
+    /// once the copy is loaded.
+    pub async fn win(&self, on_standby: impl FnOnce()) -> Result<(Term, Records), Error> {
+        let mut copy = self.load().await?;
+        let options = WatchOptions::new().with_prefix().with_start_revision(copy.revision + 1);
+        let mut watches = self.etcd.watch_client().max_decoding_message_size(usize::MAX);
+        let watching = watches.watch(self.prefix.as_str(), Some(options));
+        let mut watch = step("watch the ledger", READ_TIMEOUT, watching).await?;
+        on_standby();
+        loop {
+            if !copy.led
+                && let Some(term) = self.campaign().await?
+            {
+                // The watch is ordered, so our own leader key comes after all earlier writes.
+                while copy.revision < term.number() {
+                    tokio::select! {
+                        followed = self.follow(&mut watch, &mut copy) => followed?,
+                        why = term.lost() => return Err(why),
+                    }
+                }
+                return Ok((term, copy.records));
+            }
+            self.follow(&mut watch, &mut copy).await?;
+        }
+    }
+
+    async fn campaign(&self) -> Result<Option<Term>, Error> {
+        let lease = Lease::grant(self.etcd.lease_client(), self.ttl).await?;
+        let key = self.key(LEADER);
+        let options = PutOptions::new().with_lease(lease.id());
+        let create = Txn::new()
+            .when([Compare::create_revision(key.as_str(), CompareOp::Equal, 0)])
+            .and_then([TxnOp::put(key.as_str(), self.candidate.as_str(), Some(options))]);
+        match step("campaign", self.ttl, self.etcd.kv_client().txn(create)).await {
+            Ok(won) if won.succeeded() => {
+                let revision = won.header().map_or(0, |header| header.revision());
+                Ok(Some(Term::new(self.clone(), lease, revision)))
+            }
+            lost => {
+                lease.revoke().await;
+                lost.map(|_| None)
+            }
+        }
+    }
+
+    /// Reads everything under the prefix, in pages, as of one revision.
+    async fn load(&self) -> Result<Copy, Error> {
+        let mut kv = self.etcd.kv_client().max_decoding_message_size(usize::MAX);
+        // '0' is the byte after '/'.
+        let end = format!("{}0", self.prefix.trim_end_matches('/'));
+        let (mut copy, mut from) = (Copy::default(), self.prefix.clone().into_bytes());
+        loop {
+            let options = GetOptions::new()
+                .with_range(end.as_str())
+                .with_limit(PAGE)
+                .with_revision(copy.revision);
+            let page = step("read the ledger", READ_TIMEOUT, kv.get(from, Some(options))).await?;
+            if copy.revision == 0 {
+                copy.revision = page.header().map_or(0, |header| header.revision());
+            }
+            page.kvs().iter().for_each(|pair| copy.set(&self.prefix, pair, true));
+            match page.kvs().last() {
+                Some(last) if page.more() => from = [last.key(), b"\0"].concat(),
+                _ => return Ok(copy),
+            }
+        }
+    }
+
+    /// Applies the watch's next message. A watch that broke or was compacted is an error.
+    async fn follow(&self, watch: &mut WatchStream, copy: &mut Copy) -> Result<(), Error> {
+        const STEP: &str = "follow the ledger";
+        let message = watch.message().await.map_err(|why| failed(STEP, why))?;
+        let Some(message) = message.filter(|message| !message.canceled()) else {
+            return Err(Error::Etcd { step: STEP, why: "etcd ended the watch".to_owned() });
+        };
+        for event in message.events() {
+            if let Some(pair) = event.kv() {
+                copy.revision = pair.mod_revision();
+                copy.set(&self.prefix, pair, event.event_type() == EventType::Put);
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn key(&self, rest: &str) -> String {
+        [&self.prefix, rest].concat()
+    }
+}
+
+/// What lies under the prefix as of `revision`.
+#[derive(Default)]
+struct Copy {
+    revision: i64,
+    led: bool,
+    records: Records,
+}
+
+impl Copy {
+    fn set(&mut self, prefix: &str, pair: &KeyValue, exists: bool) {
+        let key = String::from_utf8_lossy(pair.key());
+        let key = key.strip_prefix(prefix).unwrap_or_default();
+        match key.strip_prefix(DATA) {
+            Some(record) if exists => {
+                drop(self.records.insert(record.to_owned(), pair.value().to_vec()))
+            }
+            Some(record) => drop(self.records.remove(record)),
+            None if key == LEADER => self.led = exists,
+            None => {}
+        }
+    }
+}
