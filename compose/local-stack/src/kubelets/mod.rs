@@ -1,0 +1,159 @@
+//! Simulated kubelets: they register nodes, say that pods run, and finish deletions.
+//!
+//! No container runs. Node and pod addresses are on loopback, where nothing listens.
+
+mod objects;
+
+use std::collections::HashMap;
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt};
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use kube::api::{Api, DeleteParams, Patch, PatchParams, Preconditions};
+use kube::runtime::{WatchStreamExt, watcher};
+pub use objects::LABEL;
+use simmer_resources::Cluster;
+use simmer_resources::cluster::call;
+use tokio::sync::Semaphore;
+
+const LEASE_RENEWAL: Duration = Duration::from_secs(10);
+const MOST_IN_FLIGHT: usize = 32;
+/// A pod with this annotation takes that long to start, or `never` does.
+const START: &str = "simulated.simmer.dev/start";
+
+/// Simulates the kubelets of the local stack
+#[derive(Clone, Debug, clap::Parser)]
+pub struct Flags {
+    #[arg(long)]
+    kubeconfig: PathBuf,
+    #[arg(long)]
+    nodes: u16,
+    #[arg(long, value_parser = humantime::parse_duration)]
+    pod_start: Duration,
+}
+
+pub async fn run(flags: Flags) -> anyhow::Result<()> {
+    let cluster = Cluster::connect(Some(&flags.kubeconfig)).await?;
+    tracing::info!("simulating {} kubelets: no container will run", flags.nodes);
+    let params = PatchParams::apply("simulated-kubelet").force();
+    let nodes = futures::stream::iter(1..=flags.nodes).map(anyhow::Ok);
+    nodes
+        .try_for_each_concurrent(MOST_IN_FLIGHT, async |number| {
+            let (name, node) = (objects::node_name(number), Patch::Apply(objects::node(number)));
+            call(cluster.nodes().patch(&name, &params, &node)).await?;
+            call(cluster.nodes().patch_status(&name, &params, &node)).await?;
+            Ok(())
+        })
+        .await?;
+    tokio::join!(renew_leases(&cluster, flags.nodes, &params), run_pods(&cluster, flags.pod_start));
+    Ok(())
+}
+
+/// The node controller calls a node unreachable when its Lease stops moving.
+async fn renew_leases(cluster: &Cluster, nodes: u16, params: &PatchParams) {
+    let leases = Api::<Lease>::namespaced(cluster.client(), "kube-node-lease");
+    let mut turns = tokio::time::interval(LEASE_RENEWAL / u32::from(nodes.max(1)));
+    for number in (1..=nodes).cycle() {
+        turns.tick().await;
+        let name = objects::node_name(number);
+        if let Err(why) =
+            call(leases.patch(&name, params, &Patch::Apply(objects::lease(&name)))).await
+        {
+            tracing::warn!(node = name, %why, "cannot renew the lease");
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Chore {
+    Start,
+    Remove,
+}
+
+async fn run_pods(cluster: &Cluster, pod_start: Duration) {
+    let config = watcher::Config::default().fields("spec.nodeName!=");
+    let mut events =
+        std::pin::pin!(watcher(Api::<Pod>::all(cluster.client()), config).default_backoff());
+    let slots = Arc::new(Semaphore::new(MOST_IN_FLIGHT));
+    let mut begun: HashMap<String, Chore> = HashMap::new();
+    // A random start keeps clear of the addresses that an earlier run gave out.
+    let mut addresses = fastrand::u32(..);
+    while let Some(event) = events.next().await {
+        let pod = match event {
+            Ok(watcher::Event::Apply(pod) | watcher::Event::InitApply(pod)) => pod,
+            Ok(watcher::Event::Delete(pod)) => {
+                begun.remove(&pod.uid().unwrap_or_default());
+                continue;
+            }
+            Ok(_) => continue,
+            Err(why) => {
+                tracing::warn!(%why, "cannot watch pods");
+                continue;
+            }
+        };
+        let Some(node) =
+            pod.spec.as_ref().and_then(|spec| objects::node_number(spec.node_name.as_deref()?))
+        else {
+            continue;
+        };
+        let (chore, delay) = match pod.annotations().get(START).map(String::as_str) {
+            _ if pod.metadata.deletion_timestamp.is_some() => (Chore::Remove, Duration::ZERO),
+            _ if pod.status.as_ref().is_some_and(|status| status.start_time.is_some()) => continue,
+            Some("never") => continue,
+            delay => (
+                Chore::Start,
+                delay.and_then(|text| humantime::parse_duration(text).ok()).unwrap_or(pod_start),
+            ),
+        };
+        if begun.insert(pod.uid().unwrap_or_default(), chore) != Some(chore) {
+            addresses = addresses.wrapping_add(1);
+            let ip = Ipv4Addr::from(0x7f80_0000 | (addresses % 0x7f_fffe + 1));
+            tokio::spawn(carry_out(cluster.clone(), slots.clone(), chore, delay, pod, node, ip));
+        }
+    }
+}
+
+async fn carry_out(
+    cluster: Cluster,
+    slots: Arc<Semaphore>,
+    chore: Chore,
+    delay: Duration,
+    pod: Pod,
+    node: u16,
+    ip: Ipv4Addr,
+) {
+    tokio::time::sleep(delay).await;
+    let (pods, name) = (cluster.pods(&pod.namespace().unwrap_or_default()), pod.name_any());
+    for _ in 0..120 {
+        let slot = slots.acquire().await;
+        let outcome =
+            match chore {
+                Chore::Start => {
+                    let status = Patch::Strategic(objects::running(&pod, node, ip));
+                    call(pods.patch_status(&name, &PatchParams::default(), &status)).await.map(drop)
+                }
+                Chore::Remove => {
+                    let same = Preconditions { uid: pod.uid(), resource_version: None };
+                    call(pods.delete(
+                        &name,
+                        &DeleteParams::default().grace_period(0).preconditions(same),
+                    ))
+                    .await
+                    .map(drop)
+                }
+            };
+        drop(slot);
+        match outcome {
+            Err(why) if !matches!(why.code, Some(404 | 409 | 422)) => {
+                tracing::warn!(pod = name, %why, "trying again")
+            }
+            _ => return,
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+}

@@ -1,0 +1,101 @@
+//! What a kubelet would write.
+
+use std::net::Ipv4Addr;
+
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::jiff::Timestamp;
+use serde_json::{Value, json};
+
+/// Marks the simulated nodes.
+pub const LABEL: &str = "simulated.simmer.dev/node";
+/// Nodes take turns, as their container ids show.
+const RUNTIMES: [&str; 3] = ["containerd", "cri-o", "docker"];
+
+pub fn node_name(number: u16) -> String {
+    format!("simulated-{number}")
+}
+
+pub fn node_number(name: &str) -> Option<u16> {
+    name.strip_prefix("simulated-")?.parse().ok()
+}
+
+fn node_ip(number: u16) -> Ipv4Addr {
+    Ipv4Addr::from(0x7f01_0000 | u32::from(number))
+}
+
+fn runtime(node: u16) -> &'static str {
+    RUNTIMES[usize::from(node.saturating_sub(1)) % RUNTIMES.len()]
+}
+
+fn now() -> String {
+    format!("{:.0}", Timestamp::now())
+}
+
+pub fn node(number: u16) -> Value {
+    let name = node_name(number);
+    let room = json!({"cpu": "256", "memory": "1Ti", "ephemeral-storage": "10Ti", "pods": "10000"});
+    json!({
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": name, "labels": {
+            LABEL: "true",
+            "kubernetes.io/hostname": name,
+            "kubernetes.io/os": "linux",
+            "topology.kubernetes.io/zone": format!("zone-{}", number.saturating_sub(1) % 3 + 1),
+        }},
+        "status": {
+            "capacity": room,
+            "allocatable": room,
+            "addresses": [{"type": "InternalIP", "address": node_ip(number)}],
+            "conditions": [{
+                "type": "Ready",
+                "status": "True",
+                "reason": "KubeletReady",
+                "message": "the kubelet is simulated",
+                "lastHeartbeatTime": now(),
+                "lastTransitionTime": now(),
+            }],
+            "nodeInfo": {"kubeletVersion": "simulated", "containerRuntimeVersion": format!("{}://simulated", runtime(number))},
+        },
+    })
+}
+
+pub fn lease(node: &str) -> Value {
+    json!({
+        "apiVersion": "coordination.k8s.io/v1",
+        "kind": "Lease",
+        "metadata": {"name": node},
+        "spec": {"holderIdentity": node, "leaseDurationSeconds": 40, "renewTime": format!("{:.6}", Timestamp::now())},
+    })
+}
+
+/// The status of a pod whose containers have all started and are ready.
+pub fn running(pod: &Pod, node: u16, ip: Ipv4Addr) -> Value {
+    let now = now();
+    let containers = pod.spec.iter().flat_map(|spec| &spec.containers).map(|container| {
+        json!({
+            "name": container.name,
+            "image": container.image,
+            "imageID": "",
+            "containerID": format!("{}://{:032x}{:032x}", runtime(node), fastrand::u128(..), fastrand::u128(..)),
+            "ready": true,
+            "started": true,
+            "restartCount": 0,
+            "state": {"running": {"startedAt": now}},
+        })
+    });
+    let conditions = ["PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready"]
+        .map(|kind| json!({"type": kind, "status": "True", "lastTransitionTime": now}));
+    json!({
+        "metadata": {"uid": pod.metadata.uid},
+        "status": {
+            "phase": "Running",
+            "startTime": now,
+            "hostIP": node_ip(node),
+            "podIP": ip,
+            "podIPs": [{"ip": ip}],
+            "conditions": conditions,
+            "containerStatuses": containers.collect::<Vec<_>>(),
+        },
+    })
+}

@@ -1,0 +1,107 @@
+//! `stack.json`, and stopping what it lists.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Context;
+use serde::{Deserialize, Serialize};
+use simmer_client::Address;
+
+use crate::{Process, Signal};
+
+const FILE: &str = "stack.json";
+/// Everything else that a stack keeps is in this folder.
+pub(crate) const DATA: &str = "stack";
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct Stack {
+    #[serde(skip)]
+    pub dir: PathBuf,
+    /// The installation's name.
+    pub name: String,
+    pub nats: String,
+    /// The etcd that holds the ledger. Kubernetes has its own.
+    pub etcd: String,
+    pub kubeconfig: PathBuf,
+    pub kubectl: PathBuf,
+    /// Whether the kubelets are simulated.
+    pub simulated: bool,
+    pub processes: Vec<Process>,
+}
+
+/// `simmer` in `$XDG_STATE_HOME` or `~/.local/state`.
+pub fn default_dir() -> anyhow::Result<PathBuf> {
+    let state =
+        std::env::var_os("XDG_STATE_HOME").filter(|value| !value.is_empty()).map(PathBuf::from);
+    let state = state.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+    Ok(state.context("there is no home directory: pass --dir")?.join("simmer"))
+}
+
+impl Stack {
+    /// The stack in `dir`, if one was started there and not stopped.
+    pub fn find(dir: &Path) -> anyhow::Result<Option<Self>> {
+        let path = dir.join(FILE);
+        let context = || format!("cannot read {}", path.display());
+        let json = match fs::read(&path) {
+            Err(why) if why.kind() == ErrorKind::NotFound => return Ok(None),
+            read => read.with_context(context)?,
+        };
+        let stack: Self = serde_json::from_slice(&json).with_context(context)?;
+        Ok(Some(Self { dir: dir.to_owned(), ..stack }))
+    }
+
+    pub fn save(&self) -> anyhow::Result<()> {
+        let draft = self.dir.join(DATA).join(FILE);
+        fs::write(&draft, serde_json::to_string_pretty(self)? + "\n")?;
+        Ok(fs::rename(draft, self.dir.join(FILE))?)
+    }
+
+    pub fn address(&self) -> anyhow::Result<Address> {
+        Ok(Address { nats: self.nats.clone(), creds: None, name: self.name.parse()? })
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.processes.iter().any(Process::is_running)
+    }
+
+    /// Stops every process, Simmer's first. The data stays.
+    pub async fn down(&self) -> anyhow::Result<()> {
+        let (services, servers): (Vec<&Process>, _) =
+            self.processes.iter().partition(|process| process.admin.is_some());
+        for group in [services, servers] {
+            for process in &group {
+                // These keep no state, and the API server would wait a minute for its watches.
+                process.signal(if process.name.starts_with("kube-") {
+                    Signal::KILL
+                } else {
+                    Signal::TERM
+                });
+                process.signal(Signal::CONT);
+            }
+            let stop = async |process: &&Process| {
+                if process.ended(Duration::from_secs(5)).await.is_err() {
+                    process.signal(Signal::KILL);
+                }
+                process.ended(Duration::from_secs(30)).await
+            };
+            futures::future::try_join_all(group.iter().map(stop)).await?;
+        }
+        // A later stack in this folder has a file of its own.
+        if Self::find(&self.dir)?.is_some_and(|listed| !listed.is_running()) {
+            let _ = fs::remove_file(self.dir.join(FILE));
+        }
+        Ok(())
+    }
+
+    /// Deletes the pools, the ledger and the logs of a stopped stack in `dir`, and nothing else.
+    pub fn purge(dir: &Path) -> anyhow::Result<()> {
+        let data = dir.join(DATA);
+        if data.join(crate::up::LOCK).exists() {
+            fs::remove_dir_all(&data)
+                .with_context(|| format!("cannot delete {}", data.display()))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,200 @@
+//! The programs, where each comes from, and how to tell that one works.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, ensure};
+
+use crate::release::{Checksum, Release};
+use crate::run;
+
+const KUBERNETES: &str = "v1.34.3";
+const ETCD: &str = "v3.5.21";
+const NATS: &str = "v2.10.27";
+const BUF: &str = "v1.66.0";
+const PROTOC: &str = "29.3";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tool {
+    Protoc,
+    Buf,
+    Etcd,
+    NatsServer,
+    KubeApiserver,
+    KubeControllerManager,
+    KubeScheduler,
+    Kubectl,
+}
+
+pub enum Source {
+    /// A conda-forge package, with a version if it matters.
+    Conda(&'static str),
+    /// Debian packages.
+    Apt(&'static [&'static str]),
+    Release(Release),
+}
+
+impl Tool {
+    pub const ALL: [Self; 8] = [
+        Self::Protoc,
+        Self::Buf,
+        Self::Etcd,
+        Self::NatsServer,
+        Self::KubeApiserver,
+        Self::KubeControllerManager,
+        Self::KubeScheduler,
+        Self::Kubectl,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Protoc => "protoc",
+            Self::Buf => "buf",
+            Self::Etcd => "etcd",
+            Self::NatsServer => "nats-server",
+            Self::KubeApiserver => "kube-apiserver",
+            Self::KubeControllerManager => "kube-controller-manager",
+            Self::KubeScheduler => "kube-scheduler",
+            Self::Kubectl => "kubectl",
+        }
+    }
+
+    pub(crate) fn sources(self) -> Vec<Source> {
+        use Source::{Apt, Conda};
+        let mut sources = match self {
+            Self::Protoc => {
+                vec![Conda("libprotobuf"), Apt(&["protobuf-compiler", "libprotobuf-dev"])]
+            }
+            Self::Buf => vec![Conda("buf")],
+            // Debian's etcd is newer than conda-forge's.
+            Self::Etcd => vec![Apt(&["etcd-server"]), Conda("etcd")],
+            Self::NatsServer => vec![Apt(&["nats-server"]), Conda("nats-server")],
+            Self::Kubectl => vec![Conda("kubernetes-client=1.34")],
+            _ => vec![Conda("kubernetes-server=1.34")],
+        };
+        sources.extend(
+            self.release(std::env::consts::OS, std::env::consts::ARCH).map(Source::Release),
+        );
+        sources
+    }
+
+    fn release(self, os: &str, arch: &str) -> Option<Release> {
+        // protoc's releases come with no list of checksums.
+        let (go_arch, protoc_arch, protoc_sum) = match (os, arch) {
+            ("linux", "x86_64") => (
+                "amd64",
+                "x86_64",
+                "3e866620c5be27664f3d2fa2d656b5f3e09b5152b42f1bedbf427b333e90021a",
+            ),
+            ("linux", "aarch64") => (
+                "arm64",
+                "aarch_64",
+                "6427349140e01f06e049e707a58709a4f221ae73ab9a0425bc4a00c8d0e1ab32",
+            ),
+            _ => return None,
+        };
+        let name = self.name();
+        let github = |repository: &str, tag: &str| {
+            format!("https://github.com/{repository}/releases/download/{tag}")
+        };
+        let tarball = |repository: &str, tag: &str| {
+            let (base, stem) = (github(repository, tag), format!("{name}-{tag}-linux-{go_arch}"));
+            let checksum = Checksum::Listed(format!("{base}/SHA256SUMS"));
+            Release {
+                url: format!("{base}/{stem}.tar.gz"),
+                checksum,
+                member: Some(format!("{stem}/{name}")),
+            }
+        };
+        Some(match self {
+            Self::Etcd => tarball("etcd-io/etcd", ETCD),
+            Self::NatsServer => tarball("nats-io/nats-server", NATS),
+            Self::Protoc => {
+                let base = github("protocolbuffers/protobuf", &format!("v{PROTOC}"));
+                let url = format!("{base}/protoc-{PROTOC}-linux-{protoc_arch}.zip");
+                Release {
+                    url,
+                    checksum: Checksum::Known(protoc_sum.to_owned()),
+                    member: Some("bin/protoc".to_owned()),
+                }
+            }
+            Self::Buf => {
+                let base = github("bufbuild/buf", BUF);
+                let checksum = Checksum::Listed(format!("{base}/sha256.txt"));
+                Release { url: format!("{base}/buf-Linux-{arch}"), checksum, member: None }
+            }
+            _ => {
+                let url =
+                    format!("https://dl.k8s.io/release/{KUBERNETES}/bin/linux/{go_arch}/{name}");
+                Release { checksum: Checksum::Listed(format!("{url}.sha256")), url, member: None }
+            }
+        })
+    }
+
+    /// Whether `program` runs and is new enough.
+    pub(crate) fn check(self, program: &Path) -> anyhow::Result<()> {
+        let (arguments, oldest): (&[&str], _) = match self {
+            Self::Protoc => (&["--version"], (3, 15)),
+            Self::Buf => (&["--version"], (1, 32)),
+            Self::Etcd => (&["--version"], (3, 4)),
+            Self::NatsServer => (&["--version"], (2, 9)),
+            Self::Kubectl => (&["version", "--client"], (1, 28)),
+            _ => (&["--version"], (1, 33)),
+        };
+        let said = run(Command::new(program).args(arguments))?;
+        let found = version(&said).context("it prints no version")?;
+        ensure!(
+            found >= oldest,
+            "its version is {}.{}, and {}.{} is needed",
+            found.0,
+            found.1,
+            oldest.0,
+            oldest.1
+        );
+        if self == Self::Protoc {
+            let folder = tempfile::tempdir()?;
+            std::fs::write(
+                folder.path().join("probe.proto"),
+                r#"syntax = "proto3"; import "google/protobuf/descriptor.proto";"#,
+            )?;
+            let mut probe = Command::new(program);
+            run(probe.current_dir(&folder).args(["-oprobe.bin", "probe.proto"]))
+                .context("its include files are missing")?;
+        }
+        Ok(())
+    }
+}
+
+/// The first `major.minor` in `text`.
+fn version(text: &str) -> Option<(u32, u32)> {
+    text.split(|c: char| !c.is_ascii_digit() && c != '.').find_map(|word| {
+        let mut numbers = word.split('.').map(str::parse);
+        Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_are_read_as_each_program_prints_them() {
+        for (said, expected) in [
+            ("libprotoc 29.3\n", Some((29, 3))),
+            ("etcd Version: 3.4.23\nGo Version: go1.19", Some((3, 4))),
+            ("nats-server: v2.10.27", Some((2, 10))),
+            ("Kubernetes v1.34.3", Some((1, 34))),
+            ("no. 5", None),
+        ] {
+            assert_eq!(version(said), expected, "{said}");
+        }
+    }
+
+    #[test]
+    fn releases_are_named_as_their_makers_name_them() {
+        let url = |tool: Tool, arch| tool.release("linux", arch).unwrap().url;
+        assert!(url(Tool::Etcd, "x86_64").ends_with("/v3.5.21/etcd-v3.5.21-linux-amd64.tar.gz"));
+        assert!(url(Tool::Protoc, "aarch64").ends_with("/v29.3/protoc-29.3-linux-aarch_64.zip"));
+        assert!(Tool::Etcd.release("linux", "riscv64").is_none());
+    }
+}

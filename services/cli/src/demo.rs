@@ -1,0 +1,84 @@
+//! `simmer demo`: a pool's life in under a minute.
+
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+use simmer_client::Client;
+use simmer_client::v1::{AcquireClaimRequest, Claim};
+use simmer_local_stack::Stack;
+
+use crate::bench::{Latencies, stocked};
+use crate::output::print;
+use crate::{claims, local, manifests, pools};
+
+pub const EXAMPLE: &str = include_str!("../../../docs/examples/python.yaml");
+const POOL: &str = "python";
+const POD_START: Duration = Duration::from_secs(1);
+const WARM_CLAIMS: usize = 15;
+
+pub async fn run() -> anyhow::Result<()> {
+    local::with_temporary_stack(1, POD_START, async |stack| tour(stack).await).await?;
+    let program = std::env::args().next().unwrap_or_else(|| "simmer".to_owned());
+    let alias = if program.contains('/') {
+        format!("  alias simmer={}\n", std::path::absolute(program)?.display())
+    } else {
+        String::new()
+    };
+    print(&format!(
+        "\nThe stack is stopped and its data is removed. To try next:\n{alias}  \
+         simmer up --detach\n  simmer apply -f docs/examples/python.yaml\n  simmer claim python --id job-1\n  \
+         simmer pools\n  simmer release job-1\n  simmer bench\n  simmer down\n"
+    ))
+}
+
+async fn tour(stack: &Stack) -> anyhow::Result<()> {
+    let client = Client::connect(&stack.address()?).await?;
+    print(&format!(
+        "\nThe kubelets are simulated: no container runs, and a pod starts in {POD_START:?}.\n"
+    ))?;
+    print("\n1. Apply docs/examples/python.yaml, and let the pool warm up.\n\n")?;
+    for manifest in manifests::read(EXAMPLE.as_bytes())? {
+        client.call(&manifest.request).await?;
+    }
+    print(&pools::table(&[stocked(&client, POOL).await?]))?;
+
+    print(&format!("\n2. Claim {WARM_CLAIMS} warm pods, one after another. The first three:\n\n"))?;
+    let (mut held, mut times) = (Vec::new(), Vec::new());
+    for number in 1..=WARM_CLAIMS {
+        let (claim, took) = timed_claim(&client, &format!("job-{number}")).await?;
+        ensure!(claim.warm, "claim {} was not warm", claim.id);
+        held.push(claim);
+        times.push(took);
+    }
+    print(&claims::table(&held[..3]))?;
+
+    print("\n3. The pool refills.\n\n")?;
+    print(&pools::table(&[stocked(&client, POOL).await?]))?;
+
+    print("\n4. Scale the pool to 0 and claim again. This pod must be started first.\n\n")?;
+    client.scale_pool(POOL, 0).await?;
+    stocked(&client, POOL).await?;
+    let (cold, cold_time) = timed_claim(&client, "job-cold").await?;
+    ensure!(!cold.warm, "claim {} was not cold", cold.id);
+    print(&claims::table(std::slice::from_ref(&cold)))?;
+
+    print("\n5. Release every claim. Their pods are deleted.\n\n")?;
+    for claim in held.iter().chain([&cold]) {
+        client.release(&claim.id).await?;
+    }
+    crate::bench::emptied(stack, client.namespace(), &format!("simmer.dev/pool={POOL}")).await?;
+    print(&pools::table(&[stocked(&client, POOL).await?]))?;
+
+    let (warm_ms, cold_ms) =
+        (Latencies::new(times).percentile_ms(50), cold_time.as_secs_f64() * 1000.0);
+    print(&format!(
+        "\nwarm claim  {warm_ms:8.2} ms  (median of {WARM_CLAIMS})\ncold claim  {cold_ms:8.2} ms\n"
+    ))
+}
+
+async fn timed_claim(client: &Client, id: &str) -> anyhow::Result<(Claim, Duration)> {
+    let request =
+        AcquireClaimRequest { id: id.to_owned(), pool: POOL.to_owned(), ..Default::default() };
+    let started = Instant::now();
+    Ok((client.acquire(request).await?, started.elapsed()))
+}

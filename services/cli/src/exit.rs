@@ -1,0 +1,53 @@
+//! Errors, and the exit code of each.
+
+use std::process::ExitCode;
+
+use simmer_client::ConnectError;
+use simmer_client::v1::{Error, ErrorCode, ErrorReply, error_reply};
+use simmer_model::text::printable;
+
+use crate::output::Format;
+
+pub const HELP: &str = "\
+Exit codes:
+  0  done
+  1  another failure
+  2  bad usage or input
+  3  not found
+  4  conflict: the id is in use or has ended, or the state does not allow it
+  5  no pod: the pool is empty, a queue is full, or the time ran out
+  6  Simmer is unavailable or unhealthy
+  7  not allowed";
+
+/// A failure that the command's own output has explained.
+#[derive(Debug, thiserror::Error)]
+#[error("{1}")]
+pub struct Shown(pub ErrorCode, pub String);
+
+pub fn report(outcome: anyhow::Result<()>, format: Format) -> ExitCode {
+    let Err(failure) = outcome else { return ExitCode::SUCCESS };
+    let text = format!("{failure:#}");
+    eprintln!("error: {}", text.lines().map(printable).collect::<Vec<_>>().join("\n"));
+    let code = if let Some(error) = failure.downcast_ref::<Error>() {
+        let reply = ErrorReply { result: Some(error_reply::Result::Error(error.clone())) };
+        let _ = format.show(&reply, String::new);
+        error.code()
+    } else if let Some(Shown(code, _)) = failure.downcast_ref() {
+        *code
+    } else {
+        match failure.downcast_ref() {
+            Some(ConnectError::Connect(..)) => ErrorCode::Unavailable,
+            Some(_) => ErrorCode::InvalidArgument,
+            None => ErrorCode::Internal,
+        }
+    };
+    ExitCode::from(match code {
+        ErrorCode::Unspecified | ErrorCode::Internal | ErrorCode::Unimplemented => 1,
+        ErrorCode::InvalidArgument => 2,
+        ErrorCode::NotFound => 3,
+        ErrorCode::AlreadyExists | ErrorCode::FailedPrecondition | ErrorCode::Aborted => 4,
+        ErrorCode::ResourceExhausted | ErrorCode::DeadlineExceeded => 5,
+        ErrorCode::Unavailable => 6,
+        ErrorCode::PermissionDenied => 7,
+    })
+}

@@ -1,0 +1,139 @@
+//! `simmer up` and `simmer down`, and a stack that lasts for one command.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use simmer_local_stack::{Options, Stack};
+use simmer_model::Installation;
+use simmer_runtime::Signals;
+
+use crate::{Global, output};
+
+const NODES: u16 = 3;
+
+#[derive(Debug, clap::Args)]
+pub struct Up {
+    /// How many nodes to simulate
+    #[arg(long, value_name = "N", default_value_t = NODES, value_parser = clap::value_parser!(u16).range(1..=5000))]
+    nodes: u16,
+
+    /// How many processes to run of each service
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=9))]
+    replicas: u16,
+
+    /// How long a simulated pod takes to start
+    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = humantime::parse_duration)]
+    pod_start: Duration,
+
+    /// Use this cluster, and start no control plane
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["nodes", "pod_start"])]
+    kubeconfig: Option<PathBuf>,
+
+    /// Return once a claim could be served, and leave the stack running
+    #[arg(short, long)]
+    detach: bool,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Down {
+    /// Also delete its data: the simulated cluster, the ledger and the logs
+    #[arg(long)]
+    purge: bool,
+}
+
+impl Up {
+    pub async fn run(self, global: &Global) -> anyhow::Result<()> {
+        let Self { nodes, replicas, pod_start, kubeconfig, detach } = self;
+        let (dir, name) = (global.dir()?, global.name.clone().unwrap_or_default());
+        let options = Options {
+            dir,
+            name,
+            program: std::env::current_exe()?,
+            replicas,
+            nodes,
+            pod_start,
+            kubeconfig,
+        };
+        let mut signals = Signals::listen()?;
+        let stack = simmer_local_stack::up(&options, signals.next()).await?;
+        global
+            .output
+            .show_json(&serde_json::to_value(&stack)?, || describe(&stack, global, detach))?;
+        if detach {
+            return Ok(());
+        }
+        tokio::select! {
+            () = signals.next() => {}
+            () = report_endings(&stack) => {}
+        }
+        eprintln!("Stopping the stack");
+        stack.down().await
+    }
+}
+
+fn describe(stack: &Stack, global: &Global, detached: bool) -> String {
+    let cluster = if stack.simulated {
+        "The control plane is real. The kubelets are simulated, so no container runs."
+    } else {
+        "It uses your own cluster."
+    };
+    let dir =
+        global.dir.as_ref().map(|_| format!(" --dir {}", stack.dir.display())).unwrap_or_default();
+    let stop = if detached { format!("simmer down{dir}") } else { "Ctrl-C".to_owned() };
+    format!(
+        "Simmer is up. {cluster}\n  NATS      {}\n  kubectl   {} --kubeconfig {}\n  details   {}\n  to stop   {stop}\n",
+        stack.nats,
+        stack.kubectl.display(),
+        stack.kubeconfig.display(),
+        stack.dir.join("stack.json").display(),
+    )
+}
+
+/// Says when a process ends, and returns when all have.
+async fn report_endings(stack: &Stack) {
+    let mut running: Vec<_> = stack.processes.iter().collect();
+    while !running.is_empty() {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        for ended in running.extract_if(.., |process| !process.is_running()) {
+            eprintln!("{} (pid {}) has ended: see {}", ended.name, ended.pid, ended.log.display());
+        }
+    }
+}
+
+impl Down {
+    pub async fn run(self, global: &Global) -> anyhow::Result<()> {
+        let dir = global.dir()?;
+        match Stack::find(&dir)? {
+            Some(stack) => {
+                stack.down().await?;
+                output::print("The stack is down.\n")?;
+            }
+            None => output::print(&format!("No stack is running in {}.\n", dir.display()))?,
+        }
+        if self.purge { Stack::purge(&dir) } else { Ok(()) }
+    }
+}
+
+/// Runs `work` on a stack in a temporary folder, and removes both, also after Ctrl-C.
+pub async fn with_temporary_stack<T>(
+    replicas: u16,
+    pod_start: Duration,
+    work: impl AsyncFnOnce(&mut Stack) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    // Not /tmp, which may be memory: there etcd's fsync would cost nothing and flatter the times.
+    let home = simmer_local_stack::default_dir()?;
+    std::fs::create_dir_all(&home)?;
+    let folder = tempfile::Builder::new().prefix("temporary-").tempdir_in(home)?;
+    let (dir, name, program) =
+        (folder.path().to_owned(), Installation::default(), std::env::current_exe()?);
+    let options =
+        Options { dir, name, program, replicas, nodes: NODES, pod_start, kubeconfig: None };
+    let mut signals = Signals::listen()?;
+    let mut stack = simmer_local_stack::up(&options, signals.next()).await?;
+    let outcome = tokio::select! {
+        outcome = work(&mut stack) => outcome,
+        () = signals.next() => Err(anyhow::anyhow!("interrupted")),
+    };
+    stack.down().await?;
+    outcome
+}

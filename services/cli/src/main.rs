@@ -1,0 +1,163 @@
+//! The `simmer` command. It also links the five services, so that `simmer up`
+//! works from one installed file.
+
+mod bench;
+mod claims;
+mod demo;
+mod exit;
+mod local;
+mod manifests;
+mod output;
+mod pools;
+mod serve;
+mod status;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand};
+use simmer_client::v1::Error;
+use simmer_client::{Address, Client};
+use simmer_local_stack::Stack;
+use simmer_model::Installation;
+
+use crate::output::Format;
+
+/// Keeps Kubernetes pods warm and hands one out in about a millisecond
+#[derive(Debug, Parser)]
+#[command(name = "simmer", version, after_help = exit::HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+
+    #[command(flatten)]
+    global: Global,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Start a local stack: Simmer on a real control plane with simulated kubelets
+    Up(local::Up),
+    /// Stop the local stack
+    Down(local::Down),
+    /// Start a stack, claim warm and cold pods, show the times, and clean up
+    Demo,
+    /// Create or update pools from files
+    Apply(pools::Apply),
+    /// Set how many pods a pool keeps waiting
+    Scale(pools::Scale),
+    /// Delete pools; their claims run to their end
+    Delete(pools::Delete),
+    /// List pools, or show one
+    Pools(pools::List),
+    /// Claim a pod
+    Claim(claims::Acquire),
+    /// Count claims' TTL from now
+    Renew(claims::Renew),
+    /// End claims, and delete their pods
+    Release(claims::Release),
+    /// List claims, or show one
+    Claims(claims::List),
+    /// Show the services, their leaders and their problems
+    Status,
+    /// Measure a claim against a pod PATCH and against the floor
+    Bench(bench::Bench),
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Global options")]
+struct Global {
+    /// The namespace [default: default]
+    #[arg(short, long, global = true, env = "SIMMER_NAMESPACE")]
+    namespace: Option<String>,
+
+    /// How to print results
+    #[arg(short, long, global = true, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+
+    /// The local stack's folder [default: ~/.local/state/simmer]
+    #[arg(long, global = true, env = "SIMMER_DIR")]
+    dir: Option<PathBuf>,
+
+    /// Use the installation on these NATS servers, not the local stack
+    #[arg(long, global = true, env = "SIMMER_NATS", hide_env_values = true, value_name = "URLS")]
+    nats: Option<String>,
+
+    /// A NATS credentials file
+    #[arg(long, global = true, env = "SIMMER_CREDS", value_name = "FILE")]
+    creds: Option<PathBuf>,
+
+    /// The installation's name [default: simmer]
+    #[arg(long, global = true, env = "SIMMER_NAME")]
+    name: Option<Installation>,
+
+    /// How long to keep trying while Simmer is unavailable
+    #[arg(long, global = true, env = "SIMMER_PATIENCE", value_name = "DURATION", default_value = "15s", value_parser = humantime::parse_duration)]
+    patience: Duration,
+}
+
+impl Global {
+    fn dir(&self) -> anyhow::Result<PathBuf> {
+        self.dir.clone().map_or_else(simmer_local_stack::default_dir, Ok)
+    }
+
+    fn running_stack(&self) -> anyhow::Result<Option<Stack>> {
+        Ok(Stack::find(&self.dir()?)?.filter(Stack::is_running))
+    }
+
+    async fn client(&self) -> anyhow::Result<Client> {
+        let address = match &self.nats {
+            Some(nats) => Address {
+                nats: nats.clone(),
+                creds: self.creds.clone(),
+                name: self.name.clone().unwrap_or_default(),
+            },
+            None => {
+                let message = format!(
+                    "no stack is running in {}: start one with `simmer up`, or pass --nats",
+                    self.dir()?.display()
+                );
+                self.running_stack()?
+                    .ok_or_else(|| Error::unavailable("NO_STACK", message))?
+                    .address()?
+            }
+        };
+        let client = Client::connect(&address).await?.with_patience(self.patience);
+        Ok(client.in_namespace(self.namespace.as_deref().unwrap_or("default")))
+    }
+}
+
+fn main() -> ExitCode {
+    // A service has flags of its own, some with the names of the global ones.
+    if std::env::args_os().nth(1).is_some_and(|first| first == "serve") {
+        return serve::main();
+    }
+    let Cli { command, global } = Cli::parse();
+    let outcome = simmer_runtime::block_on(async {
+        match command {
+            Command::Up(up) => up.run(&global).await,
+            Command::Down(down) => down.run(&global).await,
+            Command::Demo => demo::run().await,
+            Command::Apply(apply) => apply.run(&global).await,
+            Command::Scale(scale) => scale.run(&global).await,
+            Command::Delete(delete) => delete.run(&global).await,
+            Command::Pools(list) => list.run(&global).await,
+            Command::Claim(acquire) => acquire.run(&global).await,
+            Command::Renew(renew) => renew.run(&global).await,
+            Command::Release(release) => release.run(&global).await,
+            Command::Claims(list) => list.run(&global).await,
+            Command::Status => status::run(&global).await,
+            Command::Bench(bench) => bench.run(&global).await,
+        }
+    });
+    exit::report(outcome, global.output)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_flags_are_consistent() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
+}

@@ -1,0 +1,167 @@
+//! Reading `PodPool` files.
+
+use serde::Deserialize;
+use serde_json::Value;
+use simmer_client::v1::{ApplyPoolRequest, Error};
+use simmer_model::metadata::Pairs;
+use simmer_model::text::quoted;
+use simmer_protocol::call::{check_labels, check_pool_name};
+use simmer_protocol::encoding;
+use simmer_resources::ValidSpec;
+
+const API_VERSION: &str = "simmer.dev/v1";
+/// What the API server adds, so that the output of `kubectl get -o yaml` can be applied.
+const SERVER_SET: [&str; 5] =
+    ["creationTimestamp", "generation", "managedFields", "resourceVersion", "uid"];
+
+#[derive(Debug, PartialEq)]
+pub struct Manifest {
+    pub namespace: Option<String>,
+    pub request: ApplyPoolRequest,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Document {
+    metadata: Metadata,
+    spec: serde_json::Map<String, Value>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Metadata {
+    name: String,
+    namespace: Option<String>,
+    labels: Option<Pairs>,
+    annotations: Option<Pairs>,
+}
+
+/// Every pool in a YAML or JSON file, each checked as far as it can be without a cluster.
+pub fn read(bytes: &[u8]) -> Result<Vec<Manifest>, Error> {
+    let documents: Vec<Value> = serde_saphyr::from_multiple(&decode(bytes)?).map_err(bad)?;
+    let mut objects = Vec::new();
+    for mut document in documents.into_iter().filter(|document| !document.is_null()) {
+        let is_list = matches!(document["kind"].as_str(), Some("List" | "PodPoolList"));
+        match document.get_mut("items").filter(|_| is_list) {
+            Some(Value::Array(items)) => objects.append(items),
+            _ => objects.push(document),
+        }
+    }
+    if objects.is_empty() {
+        return Err(bad("it holds no PodPool"));
+    }
+    let several = objects.len() > 1;
+    let numbered = objects.into_iter().enumerate().map(|(index, object)| {
+        manifest(object).map_err(|error| match several {
+            true => Error { message: format!("object {}: {}", index + 1, error.message), ..error },
+            false => error,
+        })
+    });
+    numbered.collect()
+}
+
+/// UTF-8, or the UTF-16 that PowerShell's `>` writes.
+fn decode(bytes: &[u8]) -> Result<String, Error> {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, odd) = rest.as_chunks();
+        String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>())
+            .ok()
+            .filter(|_| odd.is_empty())
+    };
+    let text = match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
+    };
+    text.filter(|text| !text.contains('\0'))
+        .ok_or_else(|| bad("it is not UTF-8 text: save it as UTF-8"))
+}
+
+fn manifest(object: Value) -> Result<Manifest, Error> {
+    let Value::Object(mut object) = object else {
+        return Err(bad("it is not a Kubernetes object"));
+    };
+    for (field, expected) in [("kind", "PodPool"), ("apiVersion", API_VERSION)] {
+        match object.remove(field) {
+            Some(Value::String(found)) if found == expected => {}
+            Some(Value::String(found)) => {
+                return Err(bad(format_args!(
+                    "{field} is {}, and only {expected} can be applied",
+                    quoted(&found)
+                )));
+            }
+            _ => return Err(bad(format_args!("{field} is missing: add `{field}: {expected}`"))),
+        }
+    }
+    object.remove("status");
+    if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
+        metadata.retain(|field, _| !SERVER_SET.contains(&field.as_str()));
+    }
+    let Document { metadata, spec } =
+        serde_path_to_error::deserialize(Value::Object(object)).map_err(bad)?;
+    let (labels, annotations) =
+        (metadata.labels.unwrap_or_default(), metadata.annotations.unwrap_or_default());
+    check_pool_name("metadata.name", &metadata.name)?;
+    check_labels(&labels)?;
+    let request = ApplyPoolRequest {
+        name: metadata.name,
+        spec: Some(encoding::to_struct(&spec)),
+        labels,
+        annotations,
+    };
+    ValidSpec::check_applied(
+        &request.spec.as_ref().map(encoding::from_struct).unwrap_or_default(),
+    )?;
+    Ok(Manifest { namespace: metadata.namespace, request })
+}
+
+fn bad(why: impl std::fmt::Display) -> Error {
+    Error::invalid("BAD_FILE", "", why)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::demo::EXAMPLE;
+
+    #[test]
+    fn a_pool_reads_the_same_however_it_was_saved() {
+        let plain = read(EXAMPLE.as_bytes()).unwrap();
+        let mut json: Value = serde_saphyr::from_str(EXAMPLE).unwrap();
+        json["metadata"]["uid"] = "u".into();
+        json["status"] = serde_json::json!({"idle": 1});
+        let utf16 = "\u{feff}"
+            .encode_utf16()
+            .chain(EXAMPLE.encode_utf16())
+            .flat_map(u16::to_le_bytes)
+            .collect();
+        for variant in [
+            format!("\u{feff}{}", EXAMPLE.replace('\n', "\r\n")).into_bytes(),
+            format!("---\n# nothing\n---\n{EXAMPLE}---\n").into_bytes(),
+            format!("{json:#}").replace("  ", "\t").into_bytes(),
+            format!(r#"{{"apiVersion":"v1","kind":"List","items":[{json}]}}"#).into_bytes(),
+            utf16,
+        ] {
+            assert_eq!(read(&variant).unwrap(), plain, "{}", String::from_utf8_lossy(&variant));
+        }
+    }
+
+    #[test]
+    fn a_wrong_file_is_refused_whole_with_its_cause() {
+        for (file, cause) in [
+            (String::new(), "no PodPool"),
+            ("just words".to_owned(), "not a Kubernetes object"),
+            (EXAMPLE.replace("PodPool", "Pod"), r#"kind is "Pod""#),
+            (EXAMPLE.replace("maxSize", "maxsize"), "spec.maxsize"),
+            (EXAMPLE.replace("  name: python", "  nmae: python"), "metadata.nmae"),
+            (EXAMPLE.replace("size: 20", "size: 20\n  size: 3"), "duplicate"),
+            (
+                format!("{EXAMPLE}---\n{}", EXAMPLE.replace("200", "5")),
+                "object 2: spec.maxSize (5) is below",
+            ),
+        ] {
+            let message = read(file.as_bytes()).unwrap_err().message;
+            assert!(message.contains(cause), "{message}");
+        }
+    }
+}

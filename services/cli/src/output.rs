@@ -1,0 +1,75 @@
+//! Results as tables, JSON or YAML.
+
+use std::io::{ErrorKind, Write};
+
+use serde_json::Value;
+use simmer_model::Millis;
+use simmer_model::text::printable;
+use simmer_protocol::{Wire, encoding, time};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+    Yaml,
+}
+
+impl Format {
+    /// Prints a message in the protocol's JSON mapping, or as `text` says.
+    pub fn show(self, message: &impl Wire, text: impl FnOnce() -> String) -> anyhow::Result<()> {
+        self.show_json(&encoding::to_json(message)?, text)
+    }
+
+    pub fn show_json(self, json: &Value, text: impl FnOnce() -> String) -> anyhow::Result<()> {
+        print(&match self {
+            Self::Text => text(),
+            Self::Json => format!("{json:#}\n"),
+            Self::Yaml => format!("---\n{}", serde_saphyr::to_string(json)?),
+        })
+    }
+}
+
+/// A reader that has seen enough, such as `head`, is no failure.
+pub fn print(text: &str) -> anyhow::Result<()> {
+    let mut out = std::io::stdout().lock();
+    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+        Err(why) if why.kind() != ErrorKind::BrokenPipe => Err(why.into()),
+        _ => Ok(()),
+    }
+}
+
+/// Aligned columns. Cells cannot break the layout or act on the terminal.
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let mut aligned = tabwriter::TabWriter::new(Vec::new()).minwidth(0).padding(3);
+    for row in std::iter::once(header.map(str::to_owned)).chain(rows) {
+        let _ = writeln!(aligned, "{}", row.map(|cell| printable(&cell)).join("\t"));
+    }
+    let text = String::from_utf8(aligned.into_inner().unwrap_or_default()).unwrap_or_default();
+    text.lines().map(|line| format!("{}\n", line.trim_end())).collect()
+}
+
+pub fn age(since: Option<time::Timestamp>) -> String {
+    since.map(|since| span(time::now() - time::from_timestamp(since))).unwrap_or_default()
+}
+
+/// A span in its largest fitting unit.
+pub fn span(span: Millis) -> String {
+    match span.max(0).saturating_add(500) / 1000 {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86_400),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_cell_stays_in_its_column() {
+        let table = super::table(["A", "B"], [["x\ty\n".to_owned(), "\x1b".to_owned()]]);
+        assert_eq!(table, "A        B\nx\\ty\\n   \\u{1b}\n");
+    }
+}

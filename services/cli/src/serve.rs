@@ -1,0 +1,38 @@
+//! `simmer serve <process>`: the processes that `simmer up` and `simmer bench` start.
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use simmer_local_stack::kubelets;
+
+use crate::bench::floor;
+use crate::exit;
+use crate::output::Format;
+
+/// Runs one process of a stack
+#[derive(Debug, Parser)]
+#[command(bin_name = "simmer serve")]
+enum Serve {
+    Watcher(simmer_watcher::Flags),
+    PoolManager(simmer_pool_manager::Flags),
+    PodFactory(simmer_pod_factory::Flags),
+    LabelPatcher(simmer_label_patcher::Flags),
+    Migration(simmer_migration::Flags),
+    Kubelets(kubelets::Flags),
+    Floor(floor::Flags),
+}
+
+pub fn main() -> ExitCode {
+    match Serve::parse_from(std::env::args_os().skip(1)) {
+        Serve::Watcher(flags) => simmer_watcher::main(flags),
+        Serve::PoolManager(flags) => simmer_pool_manager::main(flags),
+        Serve::PodFactory(flags) => simmer_pod_factory::main(flags),
+        Serve::LabelPatcher(flags) => simmer_label_patcher::main(flags),
+        Serve::Migration(flags) => simmer_migration::main(flags),
+        Serve::Floor(flags) => floor::main(flags),
+        Serve::Kubelets(flags) => {
+            simmer_runtime::log_to_stderr();
+            exit::report(simmer_runtime::block_on(kubelets::run(flags)), Format::Text)
+        }
+    }
+}

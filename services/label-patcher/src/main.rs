@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    simmer_label_patcher::main(clap::Parser::parse())
+}

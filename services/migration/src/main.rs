@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    simmer_migration::main(clap::Parser::parse())
+}

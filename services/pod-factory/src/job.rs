@@ -1,0 +1,62 @@
+//! Work on one pod that the state asks of the shell, and how it went.
+
+use simmer_bus::Trace;
+use simmer_model::Key;
+use simmer_protocol::internal::{PatchRequest, PodFact};
+use simmer_protocol::v1::Error;
+use simmer_resources::Failure;
+
+use crate::agenda::Lane;
+
+#[derive(Debug)]
+pub struct Job {
+    pub pod: Key,
+    pub lane: Lane,
+    pub work: Work,
+    pub trace: Trace,
+}
+
+#[derive(Debug)]
+pub enum Work {
+    Create(serde_json::Value),
+    /// A live GET of the pod, and of its node. `uid` is what the ledger had when it asked.
+    Confirm {
+        uid: String,
+    },
+    Patch {
+        request: PatchRequest,
+        stamp: u64,
+    },
+    Delete {
+        uid: String,
+    },
+}
+
+#[derive(Debug)]
+pub struct Done {
+    pub pod: Key,
+    pub lane: Lane,
+    pub outcome: Outcome,
+}
+
+#[derive(Debug)]
+pub enum Outcome {
+    /// The new pod's UID.
+    Created(Result<String, Failure>),
+    Confirmed {
+        uid: String,
+        found: Result<Option<Box<Sighting>>, Failure>,
+    },
+    /// The pod's resource version with `stamp` on it.
+    Patched {
+        stamp: u64,
+        version: Result<u64, Error>,
+    },
+    Deleted(Result<(), Failure>),
+}
+
+#[derive(Debug)]
+pub struct Sighting {
+    pub fact: PodFact,
+    pub node_is_gone: bool,
+}

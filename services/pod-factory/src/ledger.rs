@@ -1,0 +1,180 @@
+//! The ledger's keys, and the writes that wait for the next commit.
+
+use std::collections::BTreeMap;
+
+use prost::Message;
+use simmer_model::{Key, Stamp};
+use simmer_protocol::internal::{ClaimRecord, LedgerMeta, PodRecord, Target};
+use simmer_store::{MAX_BYTES, MAX_WRITES, Records, Write};
+
+const FORMAT: u32 = 1;
+const META: &str = "meta";
+
+/// No step writes more keys or bytes than these, the `meta` key included.
+const STEP_WRITES: usize = 4;
+pub const STEP_BYTES: usize = 320 << 10;
+/// Requests leave this many of a transaction's writes to the factory's own work.
+const RESERVED_WRITES: usize = 16;
+
+pub trait Record: Message + Default {
+    /// Its key is `<FOLDER>/<namespace>/<name>`. Neither part can hold a slash.
+    const FOLDER: &'static str;
+}
+
+impl Record for Target {
+    const FOLDER: &'static str = "pools";
+}
+
+impl Record for PodRecord {
+    const FOLDER: &'static str = "pods";
+}
+
+impl Record for ClaimRecord {
+    const FOLDER: &'static str = "claims";
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error(
+        "the ledger has format {0}, and this release reads up to {FORMAT}: run a newer pod-factory"
+    )]
+    Newer(u32),
+    #[error("the ledger's record {0:?} cannot be read: restore etcd from a backup")]
+    Damaged(String),
+}
+
+/// The ledger as it was stored.
+#[derive(Debug, Default)]
+pub struct Ledger {
+    /// Unset in a ledger that is new.
+    pub meta: Option<LedgerMeta>,
+    pub targets: Vec<(Key, Target)>,
+    pub pods: Vec<(Key, PodRecord)>,
+    pub claims: Vec<(Key, ClaimRecord)>,
+}
+
+impl Ledger {
+    pub fn open(mut records: Records) -> Result<Self, OpenError> {
+        let meta = match records.remove(META).map(|bytes| LedgerMeta::decode(&*bytes)) {
+            None if records.is_empty() => None,
+            Some(Ok(meta)) if meta.format > FORMAT => return Err(OpenError::Newer(meta.format)),
+            Some(Ok(meta)) if !meta.id.is_empty() => Some(meta),
+            _ => return Err(OpenError::Damaged(META.to_owned())),
+        };
+        let mut ledger = Self { meta, ..Self::default() };
+        for (path, bytes) in records {
+            ledger.read(&path, &bytes).ok_or(OpenError::Damaged(path))?;
+        }
+        Ok(ledger)
+    }
+
+    fn read(&mut self, path: &str, bytes: &[u8]) -> Option<()> {
+        let (folder, rest) = path.split_once('/')?;
+        let (namespace, name) = rest.split_once('/')?;
+        let key = Key::new(namespace, name);
+        match folder {
+            Target::FOLDER => self.targets.push((key, Target::decode(bytes).ok()?)),
+            PodRecord::FOLDER => self.pods.push((key, PodRecord::decode(bytes).ok()?)),
+            ClaimRecord::FOLDER => self.claims.push((key, ClaimRecord::decode(bytes).ok()?)),
+            _ => return None,
+        }
+        Some(())
+    }
+}
+
+/// The last value for each key that has changed since the last commit.
+pub struct Journal {
+    meta: LedgerMeta,
+    writes: BTreeMap<String, Option<Vec<u8>>>,
+    bytes: usize,
+    meta_changed: bool,
+    stamped: bool,
+}
+
+impl Journal {
+    /// `new_id` becomes the id of a ledger that has none.
+    pub fn new(meta: Option<LedgerMeta>, new_id: u64) -> Self {
+        let meta_changed = meta.is_none();
+        let meta = meta.unwrap_or_else(|| LedgerMeta {
+            format: FORMAT,
+            id: format!("{new_id:016x}"),
+            ..LedgerMeta::default()
+        });
+        Self { meta, writes: BTreeMap::new(), bytes: 0, meta_changed, stamped: false }
+    }
+
+    pub fn meta(&self) -> &LedgerMeta {
+        &self.meta
+    }
+
+    pub fn meta_mut(&mut self) -> &mut LedgerMeta {
+        self.meta_changed = true;
+        &mut self.meta
+    }
+
+    pub fn stamp(&self, counter: u64) -> Stamp<'_> {
+        Stamp { ledger: &self.meta.id, counter }
+    }
+
+    /// The counter for pods stamped in this commit. Other commits leave it alone, so a
+    /// restored ledger cannot catch up with its pods' stamps before they have been seen.
+    pub fn next_stamp(&mut self) -> u64 {
+        if !std::mem::replace(&mut self.stamped, true) {
+            self.meta_mut().counter += 1;
+        }
+        self.meta.counter
+    }
+
+    pub fn put<R: Record>(&mut self, key: &Key, record: &R) {
+        self.write::<R>(key, Some(record.encode_to_vec()));
+    }
+
+    pub fn delete<R: Record>(&mut self, key: &Key) {
+        self.write::<R>(key, None);
+    }
+
+    fn write<R: Record>(&mut self, key: &Key, value: Option<Vec<u8>>) {
+        let path = [R::FOLDER, &key.namespace, &key.name].join("/");
+        self.bytes += path.len() + value.as_ref().map_or(0, Vec::len);
+        self.writes.insert(path, value);
+    }
+
+    /// Whether one more step surely fits the transaction.
+    pub fn has_room(&self) -> bool {
+        self.writes.len() + STEP_WRITES <= MAX_WRITES && self.bytes + STEP_BYTES <= MAX_BYTES
+    }
+
+    pub fn has_room_for_request(&self) -> bool {
+        self.has_room() && self.writes.len() + STEP_WRITES + RESERVED_WRITES <= MAX_WRITES
+    }
+
+    pub fn take(&mut self) -> Vec<Write> {
+        (self.bytes, self.stamped) = (0, false);
+        let meta = std::mem::take(&mut self.meta_changed)
+            .then(|| (META.to_owned(), Some(self.meta.encode_to_vec())));
+        std::mem::take(&mut self.writes).into_iter().chain(meta).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_meta(format: u32, others: &[(&str, &[u8])]) -> Result<Ledger, OpenError> {
+        let meta = LedgerMeta { format, id: "l".into(), ..Default::default() }.encode_to_vec();
+        let others = others.iter().map(|(key, value)| (key.to_string(), value.to_vec()));
+        Ledger::open(others.chain([(META.to_owned(), meta)]).collect())
+    }
+
+    #[test]
+    fn a_newer_or_damaged_ledger_is_refused_whole() {
+        assert!(with_meta(FORMAT, &[("pods/ns/a", b"")]).is_ok());
+        assert!(matches!(with_meta(FORMAT + 1, &[("moves/ns/a", b"")]), Err(OpenError::Newer(2))));
+        for record in [("pods/ns/a", &b"\xff"[..]), ("moves/ns/a", b""), ("pods", b"")] {
+            assert!(
+                matches!(with_meta(FORMAT, &[record]), Err(OpenError::Damaged(key)) if key == record.0)
+            );
+        }
+        assert!(Ledger::open([("pods/ns/a".to_owned(), vec![])].into()).is_err());
+    }
+}

@@ -1,0 +1,63 @@
+//! The streams of pod and node facts, which a standby follows too.
+
+use std::time::Duration;
+
+use simmer_model::mirror::Update;
+use simmer_protocol::internal::{NodeFact, PodFact};
+use simmer_protocol::time;
+use simmer_runtime::{Context, Health};
+use tokio::sync::mpsc::Receiver;
+
+use crate::view::{News, View};
+
+pub struct Feed {
+    pods: Receiver<Vec<Update<PodFact>>>,
+    nodes: Receiver<Vec<Update<NodeFact>>>,
+    health: Health,
+}
+
+impl Feed {
+    pub fn new(Context { bus, health, .. }: &Context, view: &View) -> Self {
+        let feed = Self {
+            pods: simmer_bus::follow(bus),
+            nodes: simmer_bus::follow(bus),
+            health: health.clone(),
+        };
+        feed.show_health(view);
+        feed
+    }
+
+    pub async fn next(&mut self) -> News {
+        tokio::select! {
+            Some(updates) = self.nodes.recv() => News::Nodes(updates),
+            Some(updates) = self.pods.recv() => News::Pods(updates),
+            else => std::future::pending().await,
+        }
+    }
+
+    pub fn try_next(&mut self) -> Option<News> {
+        self.nodes
+            .try_recv()
+            .map(News::Nodes)
+            .or_else(|_| self.pods.try_recv().map(News::Pods))
+            .ok()
+    }
+
+    pub fn show_health(&self, view: &View) {
+        self.health.set("view", view.problem(time::now()));
+    }
+
+    /// Keeps `view` current until `end` resolves.
+    pub async fn follow_until<T>(&mut self, view: &mut View, end: impl Future<Output = T>) -> T {
+        let mut end = std::pin::pin!(end);
+        loop {
+            tokio::select! {
+                biased;
+                ended = &mut end => return ended,
+                news = self.next() => drop(view.see(news, time::now())),
+                () = tokio::time::sleep(Duration::from_secs(1)) => {}
+            }
+            self.show_health(view);
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Carries out jobs, against the API server or through the label-patcher.
+
+use std::time::Duration;
+
+use kube::api::{DeleteParams, Preconditions};
+use simmer_bus::Bus;
+use simmer_model::Key;
+use simmer_resources::cluster::call;
+use simmer_resources::{Cluster, Failure, facts};
+
+use crate::job::{Done, Job, Outcome, Sighting, Work};
+
+/// Short, because a label-patcher that dies takes its requests with it. A patch that lands late is harmless.
+const PATCH_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub struct Worker {
+    pub bus: Bus,
+    pub cluster: Cluster,
+}
+
+impl Worker {
+    pub async fn run(self, Job { pod, lane, work, trace }: Job) -> Done {
+        let name = match work {
+            Work::Create(_) => "pod.create",
+            Work::Confirm { .. } => "pod.confirm",
+            Work::Patch { .. } => "pod.label",
+            Work::Delete { .. } => "pod.delete",
+        };
+        let span =
+            tracing::info_span!("pod", otel.name = name, namespace = pod.namespace, pod = pod.name);
+        let trace = trace.adopt(&span);
+        let outcome = match work {
+            Work::Create(manifest) => {
+                let created = self.cluster.create_pod(&pod.namespace, &manifest, false).await;
+                Outcome::Created(created.map(|pod| pod.metadata.uid.unwrap_or_default()))
+            }
+            Work::Confirm { uid } => Outcome::Confirmed { uid, found: self.confirm(&pod).await },
+            Work::Patch { request, stamp } => {
+                let patched = self.bus.call("", &request, &trace, PATCH_TIMEOUT).await;
+                Outcome::Patched { stamp, version: patched.map(|patched| patched.version) }
+            }
+            Work::Delete { uid } => Outcome::Deleted(self.delete(&pod, uid).await),
+        };
+        if let Some(why) = failure(&outcome) {
+            tracing::warn!(%pod, why, "{name} failed, and will be tried again");
+        }
+        Done { pod, lane, outcome }
+    }
+
+    async fn confirm(&self, key: &Key) -> Result<Option<Box<Sighting>>, Failure> {
+        let Some(pod) = existing(call(self.cluster.pods(&key.namespace).get(&key.name)).await)?
+        else {
+            return Ok(None);
+        };
+        let fact = facts::pod(pod);
+        let node_is_gone = !fact.node.is_empty()
+            && existing(call(self.cluster.nodes().get_metadata(&fact.node)).await)?.is_none();
+        Ok(Some(Box::new(Sighting { fact, node_is_gone })))
+    }
+
+    async fn delete(&self, key: &Key, uid: String) -> Result<(), Failure> {
+        let params = DeleteParams::default()
+            .preconditions(Preconditions { uid: Some(uid), resource_version: None });
+        match call(self.cluster.pods(&key.namespace).delete(&key.name, &params)).await {
+            // 409: the name is another pod's by now.
+            Err(failure) if !matches!(failure.code, Some(404 | 409)) => Err(failure),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// A claim can end on this answer, so a bare 404 from a proxy on the way does not count.
+fn existing<T>(result: Result<T, Failure>) -> Result<Option<T>, Failure> {
+    match result {
+        Err(failure) if failure.reason == "NotFound" => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+fn failure(outcome: &Outcome) -> Option<&str> {
+    match outcome {
+        Outcome::Created(Err(failure))
+        | Outcome::Confirmed { found: Err(failure), .. }
+        | Outcome::Deleted(Err(failure)) => Some(&failure.message),
+        Outcome::Patched { version: Err(error), .. } => Some(&error.message),
+        _ => None,
+    }
+}

@@ -1,0 +1,54 @@
+//! The pod-factory's own metrics. No label holds a user's text.
+
+use std::time::Duration;
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use simmer_protocol::v1::{Claim, ClaimState};
+use simmer_runtime::Context;
+
+pub struct Metrics {
+    bound: Family<[(&'static str, &'static str); 1], Counter>,
+    ended: Family<[(&'static str, String); 1], Counter>,
+    commit_seconds: Histogram,
+    writes: Counter,
+    pub foreign_pods: Gauge,
+}
+
+impl Metrics {
+    pub fn new(Context { metrics, .. }: &Context) -> Self {
+        let seconds = Histogram::new(exponential_buckets(0.000_125, 2.0, 15));
+        Self {
+            bound: metrics.add("claims_bound", "Claims that got a pod", Family::default()),
+            ended: metrics.add("claims_ended", "Claims that ended", Family::default()),
+            commit_seconds: metrics.add(
+                "commit_seconds",
+                "The time of one ledger transaction",
+                seconds,
+            ),
+            writes: metrics.add("ledger_writes", "Keys written to the ledger", Counter::default()),
+            foreign_pods: metrics.add(
+                "foreign_pods",
+                "Pods with Simmer's labels that the ledger does not name",
+                Gauge::default(),
+            ),
+        }
+    }
+
+    pub fn commit(&self, took: Duration, writes: usize) {
+        self.commit_seconds.observe(took.as_secs_f64());
+        self.writes.inc_by(writes as u64);
+    }
+
+    /// Counts a claim that has just entered its state.
+    pub fn claim(&self, claim: &Claim) {
+        let state = claim.state();
+        if state == ClaimState::Bound {
+            self.bound.get_or_create(&[("start", if claim.warm { "warm" } else { "cold" })]).inc();
+        } else if !state.is_live() {
+            self.ended.get_or_create(&[("state", state.word())]).inc();
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! The I/O around the state: one loop that feeds it, commits, and acts.
+
+mod feed;
+mod intake;
+mod jobs;
+mod metrics;
+
+use std::time::{Duration, Instant};
+
+pub use feed::Feed;
+use simmer_model::text::printable;
+use simmer_protocol::internal::{PoolReports, TargetReply};
+use simmer_protocol::time;
+use simmer_protocol::v1::event::Object;
+use simmer_protocol::v1::{ClaimReply, Error, ListClaimsReply};
+use simmer_resources::Cluster;
+use simmer_runtime::{Context, Leader};
+use tokio::task::JoinSet;
+
+use self::intake::{Incoming, Waiting};
+use self::jobs::Worker;
+use self::metrics::Metrics;
+use crate::job::Done;
+use crate::state::{Answer, Batch, Event, Factory};
+
+const REPORTS_PER_MESSAGE: usize = 256;
+/// Bounds the time that news adds to one batch.
+const MOST_NEWS: usize = 16;
+/// How long jobs in flight may take to finish once the lead is given up.
+const LAST_JOBS: Duration = Duration::from_millis(50);
+
+pub struct Shell {
+    context: Context,
+    worker: Worker,
+    metrics: Metrics,
+}
+
+impl Shell {
+    pub fn new(context: &Context, cluster: Cluster) -> Self {
+        let worker = Worker { bus: context.bus.clone(), cluster };
+        Self { context: context.clone(), worker, metrics: Metrics::new(context) }
+    }
+
+    /// Serves one term. It returns `Ok` after a drain, and an error after a commit that failed.
+    pub async fn lead(
+        &self,
+        leader: &Leader,
+        mut factory: Factory<'_, Waiting>,
+        feed: &mut Feed,
+    ) -> anyhow::Result<()> {
+        let mut tasks = JoinSet::new();
+        let mut requests = intake::start(leader, &self.context, &mut tasks).await?;
+        let mut jobs: JoinSet<Done> = JoinSet::new();
+        let take = |factory: &mut Factory<'_, Waiting>, Incoming { command, caller, trace }| {
+            factory.request(command, caller, trace, time::now());
+        };
+        loop {
+            let pause = time::until(factory.next_wake());
+            tokio::select! {
+                biased;
+                request = requests.recv() => match request {
+                    Some(request) => take(&mut factory, request),
+                    None => break,
+                },
+                Some(done) = jobs.join_next() => factory.finish(done?, time::now()),
+                news = feed.next() => factory.see(news, time::now()),
+                () = tokio::task::yield_now(), if pause.is_zero() => {}
+                () = tokio::time::sleep(pause), if !pause.is_zero() => {}
+            }
+            // Take what is waiting, and never wait for more. News goes first, so
+            // that a pod which is known to be gone is not handed out.
+            for news in std::iter::from_fn(|| feed.try_next()).take(MOST_NEWS) {
+                factory.see(news, time::now());
+            }
+            while factory.has_room_for_request()
+                && let Ok(request) = requests.try_recv()
+            {
+                take(&mut factory, request);
+            }
+            while factory.has_room()
+                && let Some(done) = jobs.try_join_next()
+            {
+                factory.finish(done?, time::now());
+            }
+            self.carry_out(leader, factory.batch(time::now()), &mut jobs).await?;
+            feed.show_health(factory.view());
+            self.context.health.set("ledger", factory.distrust());
+            self.metrics.foreign_pods.set(factory.stranger_count() as i64);
+        }
+        for waiting in factory.dismiss_waiters() {
+            waiting
+                .responder
+                .refuse(Error::unavailable("LEADER_CHANGED", "the pod-factory is stepping down"))
+                .await;
+        }
+        // The next leader can tell how any job went, so this only saves it some reads.
+        let _ = tokio::time::timeout(LAST_JOBS, jobs.join_all()).await;
+        Ok(())
+    }
+
+    /// Clears what only a leader can know.
+    pub fn stand_down(&self) {
+        self.context.health.set("ledger", None);
+        self.metrics.foreign_pods.set(0);
+    }
+
+    async fn carry_out(
+        &self,
+        leader: &Leader,
+        batch: Batch<Waiting>,
+        jobs: &mut JoinSet<Done>,
+    ) -> anyhow::Result<()> {
+        let bus = &self.context.bus;
+        // With no writes, the transaction still proves that what was read is current.
+        if !(batch.writes.is_empty() && batch.replies.is_empty() && batch.events.is_empty()) {
+            let (started, writes) = (Instant::now(), batch.writes.len());
+            leader.term.commit(batch.writes).await?;
+            self.metrics.commit(started.elapsed(), writes);
+        }
+        for (Waiting { responder, .. }, answer) in batch.replies {
+            match answer {
+                Ok(Answer::Claim(claim)) => responder.send::<ClaimReply>(Ok(claim)).await,
+                Ok(Answer::Page(page)) => responder.send::<ListClaimsReply>(Ok(page)).await,
+                Ok(Answer::Report(report)) => responder.send::<TargetReply>(Ok(report)).await,
+                Err(error) => responder.refuse(error).await,
+            }
+        }
+        for job in batch.jobs {
+            jobs.spawn(self.worker.clone().run(job));
+        }
+        for Event { pool, kind, object } in batch.events {
+            self.record(&object);
+            bus.publish_event(&pool, &kind, object).await;
+        }
+        for reports in batch.reports.chunks(REPORTS_PER_MESSAGE) {
+            bus.publish(bus.subjects().reports(), &PoolReports { reports: reports.to_vec() }).await;
+        }
+        Ok(())
+    }
+
+    fn record(&self, object: &Object) {
+        match object {
+            Object::Claim(claim) => {
+                self.metrics.claim(claim);
+                if !claim.state().is_live() {
+                    tracing::info!(
+                        namespace = claim.namespace,
+                        claim = claim.id,
+                        pool = claim.pool,
+                        pod = claim.pod.as_ref().map(|pod| &pod.name),
+                        state = claim.state().word(),
+                        reason = claim.reason,
+                        "claim ended: {}",
+                        printable(&claim.message)
+                    );
+                }
+            }
+            Object::Alarm(alarm) => tracing::warn!("{}", alarm.message),
+            Object::Pool(_) | Object::Refusal(_) => {}
+        }
+    }
+}

@@ -1,0 +1,255 @@
+//! The factory's state and every decision on it. No I/O, and no clock.
+//!
+//! The shell feeds it requests, news and finished jobs while there is room in
+//! the transaction, then takes a [`Batch`]. Nothing in a batch may be acted on
+//! before its writes are committed. That one rule gives "reply only after the
+//! commit", "name, then create" and "retire, then delete". If the commit fails,
+//! the whole state is thrown away.
+
+mod acquire;
+mod claims;
+mod dispatch;
+mod endings;
+mod outcomes;
+mod pods;
+mod pools;
+mod reports;
+#[cfg(test)]
+mod tests;
+mod trust;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use simmer_bus::Trace;
+use simmer_model::{Key, Millis, Timers};
+use simmer_protocol::internal::{ClaimRecord, PoolReport};
+use simmer_protocol::v1::{Claim, ClaimPage, ClaimState, Error, WaitFor, event};
+use simmer_store::Write;
+
+use self::pods::Pod;
+use self::pools::Pool;
+use self::reports::Schedule;
+use crate::agenda::Agenda;
+use crate::command::Command;
+use crate::job::Job;
+use crate::ledger::{Journal, Ledger};
+use crate::view::{News, View};
+
+/// How long the records of an ended claim and of a retired pod stay, so that late calls are harmless.
+const AFTERLIFE: Millis = 10 * 60_000;
+/// A view older than this shows that the bus or the watchers were cut off.
+const INTERRUPTION: Millis = 2000;
+const MOST_REPLIES: usize = 256;
+/// Bounds the time that the factory's own work adds to one batch.
+const MOST_STEPS: usize = 512;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub waiting: usize,
+    pub claims: usize,
+}
+
+/// Whoever is to get a request's answer.
+pub trait Caller {
+    /// Equal for a request and its resends.
+    fn inbox(&self) -> Option<&str>;
+}
+
+#[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "the large one is the common one")]
+pub enum Answer {
+    Claim(Claim),
+    Page(ClaimPage),
+    Report(PoolReport),
+}
+
+#[derive(Debug)]
+pub struct Event {
+    pub pool: Key,
+    pub kind: String,
+    pub object: event::Object,
+}
+
+/// One transaction, and what may happen once it is committed.
+pub struct Batch<C> {
+    pub writes: Vec<Write>,
+    pub replies: Vec<(C, Result<Answer, Error>)>,
+    pub events: Vec<Event>,
+    pub jobs: Vec<Job>,
+    pub reports: Vec<PoolReport>,
+}
+
+pub struct Factory<'a, C> {
+    view: &'a mut View,
+    limits: Limits,
+    rng: fastrand::Rng,
+    now: Millis,
+    /// Since when holders have surely been able to renew.
+    reachable_since: Millis,
+
+    journal: Journal,
+    claims: BTreeMap<Key, ClaimRecord>,
+    pods: HashMap<Key, Pod>,
+    pools: BTreeMap<Key, Pool>,
+    waiters: HashMap<Key, Vec<(C, WaitFor)>>,
+    /// The UIDs of pods in the view that bear our labels and are not ours.
+    strangers: HashMap<Key, String>,
+
+    claim_timers: Timers<Key>,
+    pod_timers: Timers<Key>,
+    pool_timers: Timers<Key>,
+    pods_to_examine: BTreeSet<Key>,
+    agenda: Agenda,
+    schedule: Schedule,
+
+    replies: Vec<(C, Result<Answer, Error>)>,
+    events: Vec<Event>,
+}
+
+impl<'a, C: Caller> Factory<'a, C> {
+    pub fn new(ledger: Ledger, view: &'a mut View, limits: Limits, seed: u64, now: Millis) -> Self {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut factory = Self {
+            journal: Journal::new(ledger.meta, rng.u64(..)),
+            view,
+            limits,
+            rng,
+            now,
+            reachable_since: now,
+            claims: ledger.claims.into_iter().collect(),
+            pods: ledger
+                .pods
+                .into_iter()
+                .map(|(key, record)| (key, Pod::loaded(record, now)))
+                .collect(),
+            pools: ledger
+                .targets
+                .into_iter()
+                .map(|(key, target)| (key, Pool::new(target)))
+                .collect(),
+            waiters: HashMap::new(),
+            strangers: HashMap::new(),
+            claim_timers: Timers::default(),
+            pod_timers: Timers::default(),
+            pool_timers: Timers::default(),
+            pods_to_examine: BTreeSet::new(),
+            agenda: Agenda::default(),
+            schedule: Schedule::default(),
+            replies: Vec::new(),
+            events: Vec::new(),
+        };
+        for (key, record) in &factory.claims {
+            factory.claim_timers.set(key, endings::due(record));
+            if let Some(claim) = record
+                .claim
+                .as_ref()
+                .filter(|c| c.state() == ClaimState::Pending && c.pod.is_none())
+            {
+                factory.pools.entry(key.sibling(&claim.pool)).or_default().enqueue(
+                    record.ticket,
+                    &key.name,
+                    record.wait_for(),
+                    Trace::default(),
+                );
+            }
+        }
+        factory.survey();
+        factory
+    }
+
+    pub fn view(&self) -> &View {
+        self.view
+    }
+
+    pub fn has_room_for_request(&self) -> bool {
+        self.journal.has_room_for_request() && self.replies.len() < MOST_REPLIES
+    }
+
+    /// Whether a finished job may be handed in.
+    pub fn has_room(&self) -> bool {
+        self.journal.has_room()
+    }
+
+    pub fn request(&mut self, command: Command, caller: C, trace: Trace, now: Millis) {
+        self.now = now;
+        let answer = match command {
+            Command::Acquire(key, acquire) => return self.acquire(key, acquire, caller, trace),
+            Command::Release(key) => self.release(&key, trace).map(Answer::Claim),
+            Command::Renew(key, ttl) => self.renew(&key, ttl).map(Answer::Claim),
+            Command::Get(key) => self.get(&key).map(Answer::Claim),
+            Command::List(after, filter) => Ok(Answer::Page(self.list(&after, &filter))),
+            Command::SetTarget(target) => self.set_target(target).map(Answer::Report),
+            Command::RemoveTarget(request) => self.remove_target(&request).map(Answer::Report),
+        };
+        self.replies.push((caller, answer));
+    }
+
+    /// Takes in news. This needs no room: what it calls for is written by later steps.
+    pub fn see(&mut self, news: News, now: Millis) {
+        self.now = now;
+        let age = self.view.age(now);
+        if age.is_none_or(|age| age > INTERRUPTION) {
+            self.reachable_since = now;
+        }
+        let was_stale = self.view.problem(now).is_some();
+        let changed = self.view.see(news, now);
+        changed.iter().for_each(|key| self.notice(key));
+        if was_stale && self.view.problem(now).is_none() {
+            self.survey();
+        }
+    }
+
+    /// Looks at every pod and pool afresh.
+    fn survey(&mut self) {
+        let seen = self.view.pods.iter().map(|(key, _)| key);
+        let keys: BTreeSet<Key> = self.pods.keys().chain(seen).cloned().collect();
+        keys.iter().for_each(|key| self.notice(key));
+        self.pools.keys().for_each(|key| self.pool_timers.set(key, Some(self.now)));
+    }
+
+    /// Does the work that is due, as far as it fits, and closes the batch.
+    pub fn batch(&mut self, now: Millis) -> Batch<C> {
+        self.now = now;
+        for step in 0..MOST_STEPS {
+            // The three kinds take turns to go first, so that none starves the others.
+            let stepped = |turn: usize| self.journal.has_room() && self.step(turn);
+            if !(step..step + 3).any(stepped) {
+                break;
+            }
+        }
+        Batch {
+            jobs: self.dispatch(),
+            reports: self.reports(),
+            writes: self.journal.take(),
+            replies: std::mem::take(&mut self.replies),
+            events: std::mem::take(&mut self.events),
+        }
+    }
+
+    /// Takes one step of one kind, if one is due.
+    fn step(&mut self, turn: usize) -> bool {
+        match turn % 3 {
+            0 => {
+                let pod =
+                    self.pod_timers.pop_due(self.now).or_else(|| self.pods_to_examine.pop_first());
+                pod.map(|key| self.examine(&key))
+            }
+            1 => self.claim_timers.pop_due(self.now).map(|key| self.check_deadline(&key)),
+            _ => self.pool_timers.pop_due(self.now).map(|key| self.tend(&key)),
+        }
+        .is_some()
+    }
+
+    /// When [`batch`](Self::batch) next has something to do, if nothing comes in before.
+    pub fn next_wake(&self) -> Millis {
+        let examine = self.pods_to_examine.first().map(|_| self.now);
+        let timers = [&self.claim_timers, &self.pod_timers, &self.pool_timers].map(Timers::next);
+        let others = timers.into_iter().chain([examine, self.agenda.next_wake(self.now)]);
+        others.flatten().fold(self.schedule.next(), Millis::min)
+    }
+
+    /// Hands back the callers that still wait, so that they can be sent to the next leader.
+    pub fn dismiss_waiters(&mut self) -> impl Iterator<Item = C> + use<C> {
+        std::mem::take(&mut self.waiters).into_values().flatten().map(|(caller, _)| caller)
+    }
+}

@@ -1,0 +1,70 @@
+//! The factory's account of each pool, for the pool-manager.
+
+use std::collections::BTreeSet;
+
+use simmer_model::{Key, Millis};
+use simmer_protocol::internal::{Cause, PoolReport};
+
+use super::{Caller, Factory};
+use crate::stock::{Revision, Shelf};
+
+/// Changes are reported at most this often.
+const PACE: Millis = 50;
+/// Every pool is reported this often, so a lost report does no harm.
+const ROUND: Millis = 2000;
+
+#[derive(Debug, Default)]
+pub(super) struct Schedule {
+    changed: BTreeSet<Key>,
+    next_changes: Millis,
+    next_round: Millis,
+}
+
+impl Schedule {
+    pub fn mark(&mut self, pool: &Key) {
+        if !self.changed.contains(pool) {
+            self.changed.insert(pool.clone());
+        }
+    }
+
+    pub fn next(&self) -> Millis {
+        if self.changed.is_empty() { self.next_round } else { self.next_changes }
+    }
+}
+
+impl<C: Caller> Factory<'_, C> {
+    pub(super) fn reports(&mut self) -> Vec<PoolReport> {
+        if self.now < self.schedule.next() {
+            return Vec::new();
+        }
+        let mut due = std::mem::take(&mut self.schedule.changed);
+        self.schedule.next_changes = self.now + PACE;
+        if self.now >= self.schedule.next_round {
+            self.schedule.next_round = self.now + ROUND;
+            due.extend(self.pools.keys().cloned());
+        }
+        due.iter().filter_map(|key| self.report(key)).collect()
+    }
+
+    pub(super) fn report(&self, key: &Key) -> Option<PoolReport> {
+        let pool = self.pools.get(key)?;
+        let (target, census) = (pool.target.as_ref()?, pool.census());
+        let distrust = self.distrust().map(|why| Cause::new("LEDGER_DISTRUSTED", why));
+        Some(PoolReport {
+            namespace: key.namespace.clone(),
+            pool: key.name.clone(),
+            uid: target.uid.clone(),
+            generation: target.generation,
+            revision: target.revision.clone(),
+            target: census.size,
+            reachable: census.size.min(census.room()),
+            idle: census.ready + census.old_ready,
+            starting: pool.stock.count(Shelf::COMING, Revision::Any),
+            claimed: census.claimed,
+            outdated: census.old_ready + census.old_unready,
+            waiting: census.waiting,
+            obstacle: distrust.or_else(|| self.obstacle(key)),
+            counted: self.view.age(self.now).is_some(),
+        })
+    }
+}

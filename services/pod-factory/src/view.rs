@@ -1,0 +1,165 @@
+//! What the watcher has told of pods and nodes, and what follows for one pod.
+
+use std::collections::HashSet;
+
+use simmer_model::mirror::Update;
+use simmer_model::{Key, Millis, Mirror};
+use simmer_protocol::facts::Fact;
+use simmer_protocol::internal::{NodeFact, PodFact, PodPhase, Toleration};
+use simmer_protocol::v1::{Pod, Taint};
+
+pub enum News {
+    Pods(Vec<Update<PodFact>>),
+    Nodes(Vec<Update<NodeFact>>),
+}
+
+pub struct View {
+    pub pods: Mirror<PodFact>,
+    pub nodes: Mirror<NodeFact>,
+    stale_after: Millis,
+}
+
+/// How a pod stands, as far as the view can tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Ready,
+    /// Ready, on a node with a `PreferNoSchedule` taint.
+    Reluctant,
+    Starting,
+    /// Not ready, and Kubernetes says why.
+    Stuck,
+    /// On a node that is not ready, is cordoned, or has a taint that the pod does not tolerate.
+    Stranded,
+    /// Not in the view, terminating, finished, or on a node that is not in the view.
+    Suspect,
+}
+
+impl Standing {
+    pub fn is_offerable(self) -> bool {
+        matches!(self, Self::Ready | Self::Reluctant)
+    }
+}
+
+impl View {
+    pub fn new(stale_after: Millis) -> Self {
+        Self { pods: Mirror::default(), nodes: Mirror::default(), stale_after }
+    }
+
+    /// Takes in news, and returns the pods that it bears on.
+    pub fn see(&mut self, news: News, now: Millis) -> Vec<Key> {
+        match news {
+            News::Pods(updates) => {
+                updates.into_iter().flat_map(|update| self.pods.apply(update, now)).collect()
+            }
+            News::Nodes(updates) => {
+                let changed = updates.into_iter().flat_map(|update| self.nodes.apply(update, now));
+                let nodes: HashSet<String> = changed.map(|key| key.name).collect();
+                if nodes.is_empty() {
+                    return Vec::new();
+                }
+                let on_them = self.pods.iter().filter(|(_, pod)| nodes.contains(&pod.node));
+                on_them.map(|(key, _)| key.clone()).collect()
+            }
+        }
+    }
+
+    /// How long ago both streams were current. `None` before their first snapshots.
+    pub fn age(&self, now: Millis) -> Option<Millis> {
+        Some(self.pods.age(now)?.max(self.nodes.age(now)?))
+    }
+
+    /// Why no pod may be offered on this view.
+    pub fn problem(&self, now: Millis) -> Option<&'static str> {
+        match self.age(now) {
+            None => Some("no snapshot from a watcher yet"),
+            Some(age) if age > self.stale_after => {
+                Some("no watcher has a current view of the cluster")
+            }
+            Some(_) => None,
+        }
+    }
+
+    /// The fact of the pod with this name and UID.
+    pub fn pod(&self, key: &Key, uid: &str) -> Option<&PodFact> {
+        self.pods.get(key).filter(|fact| fact.uid() == uid)
+    }
+
+    pub fn standing(&self, key: &Key, uid: &str) -> Standing {
+        let alive = |pod: &&PodFact| !pod.terminating && pod.phase() == PodPhase::Unspecified;
+        let Some(pod) = self.pod(key, uid).filter(alive) else { return Standing::Suspect };
+        let unready = if pod.cause.is_some() { Standing::Stuck } else { Standing::Starting };
+        if pod.node.is_empty() {
+            return unready;
+        }
+        let Some(node) = self.nodes.get(&Key::node(&pod.node)) else { return Standing::Suspect };
+        let repelling = || {
+            node.taints.iter().filter(|taint| !pod.tolerations.iter().any(|t| tolerates(t, taint)))
+        };
+        if !node.ready
+            || node.cordoned
+            || repelling().any(|taint| taint.effect != "PreferNoSchedule")
+        {
+            Standing::Stranded
+        } else if !pod.ready {
+            unready
+        } else if repelling().next().is_some() {
+            Standing::Reluctant
+        } else {
+            Standing::Ready
+        }
+    }
+
+    /// What a holder is told of a pod.
+    pub fn describe(&self, key: &Key, uid: &str, revision: &str) -> Pod {
+        let bare = Pod {
+            name: key.name.clone(),
+            uid: uid.to_owned(),
+            revision: revision.to_owned(),
+            ..Pod::default()
+        };
+        let Some(fact) = self.pod(key, uid) else { return bare };
+        Pod {
+            ip: fact.ips.first().cloned().unwrap_or_default(),
+            ips: fact.ips.clone(),
+            node: fact.node.clone(),
+            host_ip: fact.host_ip.clone(),
+            zone: self
+                .nodes
+                .get(&Key::node(&fact.node))
+                .map(|node| node.zone.clone())
+                .unwrap_or_default(),
+            ports: fact.ports.clone(),
+            container_ids: fact.container_ids.clone(),
+            ..bare
+        }
+    }
+}
+
+/// An empty key or effect, or no value, matches any.
+fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
+    (toleration.key.is_empty() || toleration.key == taint.key)
+        && (toleration.effect.is_empty() || toleration.effect == taint.effect)
+        && toleration.value.as_ref().is_none_or(|value| *value == taint.value)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tolerations_match_as_in_kubernetes() {
+        let taint = Taint { key: "gpu".into(), value: "a".into(), effect: "NoSchedule".into() };
+        for (key, value, effect, expected) in [
+            ("", None, "", true),
+            ("gpu", None, "", true),
+            ("gpu", Some("a"), "NoSchedule", true),
+            ("gpu", Some(""), "", false),
+            ("gpu", None, "NoExecute", false),
+            ("cpu", None, "", false),
+        ] {
+            let toleration =
+                Toleration { key: key.into(), value: value.map(Into::into), effect: effect.into() };
+            assert_eq!(tolerates(&toleration, &taint), expected, "{toleration:?}");
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! The `pool.*` requests.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube::Resource;
+use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
+use serde_json::{Value, json};
+use simmer_bus::Request;
+use simmer_model::{Key, Millis};
+use simmer_protocol::call::{check_labels, check_pool_name};
+use simmer_protocol::facts::Fact;
+use simmer_protocol::internal::PoolFact;
+use simmer_protocol::v1::{
+    ApplyPoolRequest, DeletePoolRequest, Error, ErrorCode, GetPoolRequest, ListPoolsReply,
+    ListPoolsRequest, Pool, PoolPage, PoolReply, ScalePoolRequest,
+};
+use simmer_protocol::{Call, encoding, paging, time};
+use simmer_resources::cluster::{call, find};
+use simmer_resources::{Invalid, MAX_SIZE, PodPool, ValidSpec};
+use tracing::Instrument;
+
+use crate::Manager;
+
+/// How long a write waits for the pod-factory, so that a claim sent next finds the pool.
+const ACKNOWLEDGEMENT: Duration = Duration::from_secs(2);
+/// On an older view `pool.get` reads Kubernetes, and `pool.list` is unavailable.
+const STALE_AFTER: Millis = 30_000;
+
+pub async fn answer(manager: Arc<Manager>, mut request: Request) {
+    let span = tracing::info_span!("pool", otel.name = request.verb());
+    request.trace.adopt(&span);
+    if request.verb() == ListPoolsRequest::VERB {
+        let page = manager.list(&request);
+        return request.responder.send::<ListPoolsReply>(page).await;
+    }
+    let pool = async {
+        match request.verb() {
+            ApplyPoolRequest::VERB => manager.apply(&mut request).await,
+            ScalePoolRequest::VERB => manager.scale(&mut request).await,
+            DeletePoolRequest::VERB => manager.delete(&mut request).await,
+            GetPoolRequest::VERB => manager.get(&mut request).await,
+            _ => Err(request.unknown_verb()),
+        }
+    };
+    let pool = pool.instrument(span).await;
+    request.responder.send::<PoolReply>(pool).await;
+}
+
+impl Manager {
+    async fn apply(&self, request: &mut Request) -> Result<Pool, Error> {
+        let ApplyPoolRequest { name, spec, labels, annotations } = request.decode()?;
+        let key = self.key(request, name)?;
+        self.tenancy.check(ApplyPoolRequest::VERB, &key.namespace)?;
+        check_labels(&labels)?;
+        let spec = encoding::from_struct(&spec.ok_or_else(|| Error::missing("spec"))?);
+        ValidSpec::check_applied(&spec)?;
+        self.try_template(&key, &spec["template"]).await?;
+
+        let object = json!({
+            "apiVersion": PodPool::api_version(&()),
+            "kind": PodPool::kind(&()),
+            "metadata": {"name": key.name, "labels": labels, "annotations": annotations},
+            "spec": spec,
+        });
+        let params = PatchParams::apply("simmer").force().validation_strict();
+        let applied = find(self.cluster.pools(&key.namespace).patch(
+            &key.name,
+            &params,
+            &Patch::Apply(object),
+        ))
+        .await?;
+        let undefined = || {
+            Error::new(ErrorCode::FailedPrecondition, "NO_CRD", "the PodPool CRD is not installed")
+        };
+        Ok(self.acknowledged(&key, self.absorb(applied.ok_or_else(undefined)?)).await)
+    }
+
+    /// Has the API server check the template. A refusal that may pass, such as a
+    /// full quota, is no reason to refuse the pool.
+    async fn try_template(&self, key: &Key, template: &Value) -> Result<(), Error> {
+        let mut pod = template.clone();
+        pod["metadata"]["generateName"] = "simmer-check-".into();
+        match self.cluster.create_pod(&key.namespace, &pod, true).await {
+            Err(failure) if matches!(failure.code, Some(400 | 422)) => {
+                Err(Invalid::new("spec.template", format!("makes no valid pod: {failure}")).into())
+            }
+            Err(failure) if failure.code == Some(404) => {
+                let message = format!("there is no namespace {}: create it first", key.namespace);
+                Err(Error::new(ErrorCode::NotFound, "NAMESPACE_NOT_FOUND", message))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn scale(&self, request: &mut Request) -> Result<Pool, Error> {
+        let ScalePoolRequest { name, size } = request.decode()?;
+        let key = self.key(request, name)?;
+        let size = size.ok_or_else(|| Error::missing("size"))?;
+        let fact = self.live(&key).await?;
+        let spec: Value = serde_json::from_str(&fact.spec).unwrap_or_default();
+        match spec["maxSize"].as_u64() {
+            Some(max) if u64::from(size) > max => {
+                let message = format!(
+                    "size ({size}) is above spec.maxSize ({max}): raise maxSize or lower size"
+                );
+                return Err(Error::invalid("BAD_SIZE", "size", message));
+            }
+            _ if size > MAX_SIZE => {
+                return Err(Error::invalid(
+                    "BAD_SIZE",
+                    "size",
+                    format_args!("size ({size}) is above {MAX_SIZE}"),
+                ));
+            }
+            _ => {}
+        }
+        let params = PatchParams {
+            field_manager: Some("simmer-scale".to_owned()),
+            ..PatchParams::default()
+        };
+        let patch = Patch::Merge(json!({"spec": {"size": size}}));
+        let scaled =
+            find(self.cluster.pools(&key.namespace).patch(&key.name, &params, &patch)).await?;
+        Ok(self
+            .acknowledged(&key, self.absorb(scaled.ok_or_else(|| Error::pool_not_found(&key))?))
+            .await)
+    }
+
+    async fn delete(&self, request: &mut Request) -> Result<Pool, Error> {
+        let DeletePoolRequest { name } = request.decode()?;
+        let key = self.key(request, name)?;
+        self.tenancy.check(DeletePoolRequest::VERB, &key.namespace)?;
+        let fact = self.live(&key).await?;
+        let pool = self.pools().show(&key, &fact, time::now());
+        let same = Preconditions { uid: Some(fact.uid().to_owned()), resource_version: None };
+        call(
+            self.cluster
+                .pools(&key.namespace)
+                .delete(&key.name, &DeleteParams::default().preconditions(same)),
+        )
+        .await?;
+        self.wait(|| !self.pools().is_acknowledged(&key, &fact)).await;
+        Ok(pool)
+    }
+
+    async fn get(&self, request: &mut Request) -> Result<Pool, Error> {
+        let GetPoolRequest { name } = request.decode()?;
+        let key = self.key(request, name)?;
+        let seen = self.pools().mirror.get(&key).cloned();
+        let fact = match seen.filter(|_| self.check_view().is_ok()) {
+            Some(fact) => fact,
+            None => self.live(&key).await?,
+        };
+        Ok(self.pools().show(&key, &fact, time::now()))
+    }
+
+    fn list(&self, request: &Request) -> Result<PoolPage, Error> {
+        let ListPoolsRequest { page_size, page_token } = request.decode()?;
+        let after = Key::new(request.namespace()?, page_token);
+        self.check_view()?;
+        let (all, now) = (self.pools(), time::now());
+        let shown =
+            all.mirror.after(&after).map(|(key, fact)| (key, Some(all.show(key, fact, now))));
+        let (pools, next_page_token) = paging::page(shown, page_size);
+        Ok(PoolPage { pools, next_page_token })
+    }
+
+    fn key(&self, request: &mut Request, name: String) -> Result<Key, Error> {
+        request.responder.about(&name, &name);
+        let namespace = request.namespace()?;
+        check_pool_name("name", &name)?;
+        let pools = self.pools();
+        if pools.mirror.age(time::now()).is_some() && !pools.mirror.covers(namespace) {
+            let message = format!(
+                "Simmer does not watch namespace {namespace}: list it in the watcher's --namespaces"
+            );
+            return Err(Error::new(ErrorCode::FailedPrecondition, "NOT_WATCHED", message));
+        }
+        Ok(Key::new(namespace, name))
+    }
+
+    fn check_view(&self) -> Result<(), Error> {
+        match self.pools().mirror.age(time::now()) {
+            Some(age) if age < STALE_AFTER => Ok(()),
+            _ => {
+                Err(Error::unavailable("STALE_VIEW", "no watcher has a current view of the pools"))
+            }
+        }
+    }
+
+    async fn live(&self, key: &Key) -> Result<PoolFact, Error> {
+        self.read_pool(key).await?.ok_or_else(|| Error::pool_not_found(key))
+    }
+
+    /// The pool once the pod-factory has it, or still `Pending` if that takes too long.
+    async fn acknowledged(&self, key: &Key, fact: PoolFact) -> Pool {
+        self.wait(|| self.pools().is_acknowledged(key, &fact)).await;
+        self.pools().show(key, &fact, time::now())
+    }
+
+    async fn wait(&self, done: impl Fn() -> bool) {
+        let mut acted = self.acted.subscribe();
+        let _ = tokio::time::timeout(ACKNOWLEDGEMENT, acted.wait_for(|()| done())).await;
+    }
+}

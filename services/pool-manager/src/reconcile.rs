@@ -1,0 +1,179 @@
+//! Carries out the actions that [`Pools`](crate::pools::Pools) decides on.
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
+use kube::Resource;
+use kube::api::{Api, ObjectMeta, Patch, PatchParams, PostParams};
+use serde_json::json;
+use simmer_bus::Trace;
+use simmer_model::mirror::Update;
+use simmer_model::{Key, Versioned};
+use simmer_protocol::facts::Fact;
+use simmer_protocol::internal::{PoolFact, PoolReports, RemoveTargetRequest, Target};
+use simmer_protocol::time;
+use simmer_protocol::v1::{self, Error, ErrorCode, event::Object};
+use simmer_resources::cluster::{call, find};
+use simmer_resources::{Phase, PodPool, PodPoolStatus, facts};
+
+use crate::pools::Action;
+use crate::{Manager, status};
+
+const MOST_ACTIONS: usize = 16;
+const FACTORY_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub async fn run(manager: &Manager) -> anyhow::Result<()> {
+    let mut reports =
+        manager.bus.subscribe::<PoolReports>(manager.bus.subjects().reports()).await?;
+    let mut running = FuturesUnordered::new();
+    loop {
+        while running.len() < MOST_ACTIONS
+            && let Some((key, action)) = { manager.pools().start(time::now()) }
+        {
+            running.push(manager.carry_out(key, action));
+        }
+        let due = manager.pools().next_due().filter(|_| running.len() < MOST_ACTIONS);
+        tokio::select! {
+            Some(()) = running.next() => {}
+            Some((_, PoolReports { reports })) = reports.next() => {
+                reports.into_iter().for_each(|report| manager.pools().hear(report, time::now()));
+            }
+            () = manager.changed.notified() => {}
+            () = tokio::time::sleep(time::until(due.unwrap_or(0))), if due.is_some() => {}
+        }
+    }
+}
+
+impl Manager {
+    async fn carry_out(&self, key: Key, action: Action) {
+        let (step, outcome) = match &action {
+            Action::SendTarget(target) => ("send the target", self.send_target(target).await),
+            Action::WriteStatus(fact, status) => {
+                ("write the status", self.write_status(&key, fact, status).await)
+            }
+            Action::RemoveTarget(request) => {
+                ("remove the target", self.remove_target(&key, request).await)
+            }
+        };
+        if let Err(why) = &outcome {
+            tracing::warn!(pool = %key, why = why.message, "cannot {step}");
+        }
+        self.pools().finish(&key, &action, outcome.is_ok(), time::now());
+        self.acted.send_replace(());
+    }
+
+    /// Reads one pool live, and takes it into the view.
+    pub async fn read_pool(&self, key: &Key) -> Result<Option<PoolFact>, Error> {
+        let pool = find(self.cluster.pools(&key.namespace).get(&key.name)).await?;
+        Ok(pool.map(|pool| self.absorb(pool)))
+    }
+
+    /// Takes in a pool that the API server returned, ahead of the watcher's fact.
+    pub fn absorb(&self, pool: kube::api::DynamicObject) -> PoolFact {
+        let fact = facts::pool(pool);
+        self.update(|pools| {
+            // Nobody would tell us of the end of a pool that no watcher sees.
+            if pools.mirror.covers(&fact.key().namespace) {
+                pools.see(Update::Put(fact.clone()), time::now());
+            }
+        });
+        fact
+    }
+
+    async fn send_target(&self, target: &Target) -> Result<(), Error> {
+        let namespace = call(self.cluster.namespaces().get_metadata(&target.namespace)).await?;
+        let target =
+            Target { namespace_uid: namespace.metadata.uid.unwrap_or_default(), ..target.clone() };
+        let report = self.bus.call("", &target, &Trace::default(), FACTORY_TIMEOUT).await?;
+        self.pools().acknowledge(report, time::now());
+        Ok(())
+    }
+
+    async fn remove_target(&self, key: &Key, request: &RemoveTargetRequest) -> Result<(), Error> {
+        if self.read_pool(key).await?.is_some_and(|pool| pool.uid() == request.uid) {
+            if self.pools().mirror.get(key).is_some_and(|pool| pool.uid() == request.uid) {
+                return Ok(());
+            }
+            let message = "the pool exists, but no watcher shows it";
+            return Err(Error::new(ErrorCode::FailedPrecondition, "NOT_WATCHED", message));
+        }
+        self.bus.call("", request, &Trace::default(), FACTORY_TIMEOUT).await?;
+        self.pools().forget(key);
+        tracing::info!(pool = %key, "the pool is gone");
+        let Key { namespace, name } = key.clone();
+        let pool = v1::Pool { name, namespace, uid: request.uid.clone(), ..v1::Pool::default() };
+        self.bus.publish_event(key, "deleted", Object::Pool(pool)).await;
+        Ok(())
+    }
+
+    /// The write names the version that it was made from, so a deposed leader's cannot land late.
+    async fn write_status(
+        &self,
+        key: &Key,
+        fact: &PoolFact,
+        status: &PodPoolStatus,
+    ) -> Result<(), Error> {
+        let patch = Patch::Merge(
+            json!({"metadata": {"resourceVersion": fact.version().to_string()}, "status": status}),
+        );
+        let pools = self.cluster.pools(&key.namespace);
+        match call(pools.patch_status(&key.name, &PatchParams::default(), &patch)).await {
+            Ok(pool) => drop(self.absorb(pool)),
+            Err(failure) if matches!(failure.code, Some(404 | 409)) => {
+                return self.read_pool(key).await.map(drop);
+            }
+            Err(failure) => return Err(failure.into()),
+        }
+        if status::stored(fact).map(|old| old.phase) != Some(status.phase) {
+            let phase = format!("{:?}", status.phase).to_lowercase();
+            self.bus
+                .publish_event(key, &phase, Object::Pool(status::public(fact, status.clone())))
+                .await;
+            if matches!(status.phase, Phase::Degraded | Phase::Invalid) {
+                self.warn(key, fact, status).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Records a Kubernetes Event, which `kubectl describe` shows.
+    async fn warn(&self, key: &Key, fact: &PoolFact, status: &PodPoolStatus) -> Result<(), Error> {
+        let Some(condition) = status.conditions.first() else { return Ok(()) };
+        tracing::warn!(pool = %key, reason = condition.reason, why = condition.message, "the pool needs attention");
+        let now = Some(Time(Timestamp::now()));
+        let event = Event {
+            metadata: ObjectMeta {
+                generate_name: Some("podpool-".to_owned()),
+                ..ObjectMeta::default()
+            },
+            involved_object: ObjectReference {
+                api_version: Some(PodPool::api_version(&()).into_owned()),
+                kind: Some(PodPool::kind(&()).into_owned()),
+                namespace: Some(key.namespace.clone()),
+                name: Some(key.name.clone()),
+                uid: Some(fact.uid().to_owned()),
+                ..ObjectReference::default()
+            },
+            type_: Some("Warning".to_owned()),
+            reason: Some(condition.reason.clone()),
+            message: Some(condition.message.clone()),
+            source: Some(EventSource {
+                component: Some("simmer-pool-manager".to_owned()),
+                host: None,
+            }),
+            first_timestamp: now.clone(),
+            last_timestamp: now,
+            ..Event::default()
+        };
+        call(
+            Api::namespaced(self.cluster.client(), &key.namespace)
+                .create(&PostParams::default(), &event),
+        )
+        .await?;
+        Ok(())
+    }
+}

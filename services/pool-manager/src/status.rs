@@ -1,0 +1,201 @@
+//! A pool's status, from its spec and the pod-factory's report. No I/O.
+
+use k8s_openapi::jiff::Timestamp;
+use simmer_model::{Millis, Versioned, metadata};
+use simmer_protocol::facts::Fact;
+use simmer_protocol::internal::{PoolFact, PoolReport};
+use simmer_protocol::v1::{self, PoolPhase};
+use simmer_protocol::{encoding, time};
+use simmer_resources::{Condition, Invalid, Phase, PodPoolStatus};
+
+/// The status that the object has, if it has one that we wrote.
+pub fn stored(fact: &PoolFact) -> Option<PodPoolStatus> {
+    serde_json::from_str(&fact.status).ok()
+}
+
+/// The status that the object should have. With no report to go by, the counts stay as they are.
+pub fn compute(
+    fact: &PoolFact,
+    invalid: Option<&Invalid>,
+    report: Option<&PoolReport>,
+    now: Millis,
+) -> PodPoolStatus {
+    let mut status = stored(fact).unwrap_or_default();
+    status.selector = metadata::idle_selector(&fact.key().name);
+    let report = report.filter(|report| report.uid == fact.uid());
+    if let Some(report) = report {
+        let count = |n: u32| i32::try_from(n).unwrap_or(i32::MAX);
+        status.observed_generation = report.generation;
+        status.revision.clone_from(&report.revision);
+        status.target = count(report.target);
+        if report.counted {
+            status.replicas = count(report.idle + report.starting);
+            status.idle = count(report.idle);
+            status.starting = count(report.starting);
+            status.claimed = count(report.claimed);
+            status.outdated = count(report.outdated);
+            status.waiting = count(report.waiting);
+        }
+    }
+    let current = report.filter(|report| report.generation == fact.generation && report.counted);
+    let settled = status.conditions.iter().any(|c| c.observed_generation == fact.generation);
+    let (phase, reason, message) = match (invalid, current) {
+        (Some(invalid), _) => (Phase::Invalid, "InvalidSpec".to_owned(), invalid.to_string()),
+        (None, Some(report)) => progress(report),
+        (None, None) if settled => return status,
+        (None, None) => {
+            (Phase::Pending, "Pending".to_owned(), "waiting for the pod-factory".to_owned())
+        }
+    };
+    let truths = [
+        ("Ready", phase == Phase::Ready),
+        ("Progressing", matches!(phase, Phase::Pending | Phase::Warming | Phase::Updating)),
+        ("Degraded", matches!(phase, Phase::Degraded | Phase::Invalid)),
+    ];
+    let conditions = truths.map(|(kind, truth)| {
+        let value = if truth { "True" } else { "False" };
+        let unchanged =
+            status.conditions.iter().find(|old| old.r#type == kind && old.status == value);
+        let since = unchanged.map(|old| old.last_transition_time);
+        Condition {
+            r#type: kind.to_owned(),
+            status: value.to_owned(),
+            reason: reason.clone(),
+            message: simmer_model::text::clipped(&message, 1024),
+            observed_generation: fact.generation,
+            last_transition_time: since
+                .unwrap_or(Timestamp::from_second(now / 1000).unwrap_or_default()),
+        }
+    });
+    PodPoolStatus { phase, conditions: conditions.into(), ..status }
+}
+
+fn progress(report: &PoolReport) -> (Phase, String, String) {
+    if let Some(obstacle) = &report.obstacle {
+        return (Phase::Degraded, camel_case(&obstacle.reason), obstacle.message.clone());
+    }
+    let PoolReport { idle, target, reachable, outdated, .. } = *report;
+    let stock = format!("{idle} of {target} pods are idle");
+    let (phase, reason, message) = if outdated > 0 {
+        (Phase::Updating, "Updating", format!("{outdated} pods have an older template"))
+    } else if idle < reachable {
+        (Phase::Warming, "Warming", stock)
+    } else if idle < target {
+        (Phase::Ready, "AtMaxSize", format!("{stock}, and maxSize allows no more"))
+    } else {
+        (Phase::Ready, "Stocked", stock)
+    };
+    (phase, reason.to_owned(), message)
+}
+
+/// `IMAGE_PULL` as Kubernetes writes a reason: `ImagePull`.
+fn camel_case(reason: &str) -> String {
+    let words = reason.split('_').filter_map(|word| word.split_at_checked(1));
+    words.map(|(first, rest)| first.to_owned() + &rest.to_lowercase()).collect()
+}
+
+/// A pool as the protocol shows it.
+pub fn public(fact: &PoolFact, status: PodPoolStatus) -> v1::Pool {
+    let spec: serde_json::Value = serde_json::from_str(&fact.spec).unwrap_or_default();
+    let key = fact.key();
+    let phase = match status.phase {
+        Phase::Pending => PoolPhase::Pending,
+        Phase::Warming => PoolPhase::Warming,
+        Phase::Updating => PoolPhase::Updating,
+        Phase::Ready => PoolPhase::Ready,
+        Phase::Degraded => PoolPhase::Degraded,
+        Phase::Invalid => PoolPhase::Invalid,
+    };
+    let conditions = status.conditions.into_iter().map(|condition| v1::Condition {
+        r#type: condition.r#type,
+        status: condition.status,
+        reason: condition.reason,
+        message: condition.message,
+        observed_generation: condition.observed_generation,
+        last_transition_time: Some(time::timestamp(
+            condition.last_transition_time.as_millisecond(),
+        )),
+    });
+    v1::Pool {
+        name: key.name,
+        namespace: key.namespace,
+        uid: fact.uid().to_owned(),
+        generation: fact.generation,
+        labels: fact.labels.clone(),
+        size: spec["size"].as_u64().and_then(|size| size.try_into().ok()).unwrap_or(0),
+        spec: spec.as_object().map(encoding::to_struct),
+        created_at: Some(time::timestamp(fact.created_at_ms)),
+        status: Some(v1::PoolStatus {
+            phase: phase.into(),
+            observed_generation: status.observed_generation,
+            target: status.target.unsigned_abs(),
+            idle: status.idle.unsigned_abs(),
+            starting: status.starting.unsigned_abs(),
+            claimed: status.claimed.unsigned_abs(),
+            outdated: status.outdated.unsigned_abs(),
+            waiting: status.waiting.unsigned_abs(),
+            revision: status.revision,
+            conditions: conditions.collect(),
+        }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use simmer_protocol::internal::Cause;
+
+    use super::*;
+
+    fn report(idle: u32, reachable: u32) -> PoolReport {
+        PoolReport {
+            generation: 2,
+            target: 5,
+            idle,
+            reachable,
+            counted: true,
+            ..Default::default()
+        }
+    }
+
+    fn pool(status: Option<&PodPoolStatus>) -> PoolFact {
+        PoolFact {
+            generation: 2,
+            status: serde_json::to_string(&status).unwrap(),
+            ..Default::default()
+        }
+    }
+
+    #[test]
+    fn the_phase_follows_the_report() {
+        let pull = Some(Cause::new("IMAGE_PULL", "no such image"));
+        for (report, phase, reason) in [
+            (PoolReport { generation: 1, ..report(5, 5) }, Phase::Pending, "Pending"),
+            (PoolReport { uid: "deleted".into(), ..report(5, 5) }, Phase::Pending, "Pending"),
+            (report(4, 5), Phase::Warming, "Warming"),
+            (report(5, 5), Phase::Ready, "Stocked"),
+            (report(2, 2), Phase::Ready, "AtMaxSize"),
+            (PoolReport { outdated: 1, ..report(5, 5) }, Phase::Updating, "Updating"),
+            (PoolReport { obstacle: pull, ..report(4, 5) }, Phase::Degraded, "ImagePull"),
+        ] {
+            let status = compute(&pool(None), None, Some(&report), 0);
+            assert_eq!((status.phase, status.conditions[0].reason.as_str()), (phase, reason));
+        }
+    }
+
+    #[test]
+    fn computing_again_changes_nothing_even_with_no_report() {
+        let first = compute(&pool(None), None, Some(&report(5, 5)), 1000);
+        let uncounted = PoolReport { counted: false, ..report(0, 5) };
+        for report in [Some(&report(5, 5)), Some(&uncounted), None] {
+            assert_eq!(compute(&pool(Some(&first)), None, report, 9000), first);
+        }
+    }
+
+    #[test]
+    fn an_invalid_spec_does_not_advance_the_observed_generation() {
+        let old = PoolReport { generation: 1, ..report(5, 5) };
+        let status = compute(&pool(None), Some(&Invalid::new("spec.x", "is wrong")), Some(&old), 0);
+        assert_eq!((status.phase, status.observed_generation, status.idle), (Phase::Invalid, 1, 5));
+        assert_eq!(status.conditions[0].message, "spec.x is wrong");
+    }
+}

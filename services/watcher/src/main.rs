@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    simmer_watcher::main(clap::Parser::parse())
+}
