@@ -9,7 +9,7 @@ use kube::ResourceExt;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
 use serde_json::json;
 use simmer_local_stack::wait_for;
-use simmer_resources::cluster::call;
+use simmer_resources::cluster::{call, find};
 use simmer_resources::facts;
 
 use super::measure::Figures;
@@ -59,8 +59,11 @@ pub async fn measure(run: &Run<'_>) -> anyhow::Result<Figures> {
 
 pub async fn clean(run: &Run<'_>) -> anyhow::Result<()> {
     let namespace = run.client.namespace();
-    call(run.cluster.pods(namespace).delete_collection(&DeleteParams::default(), &selector(run)))
-        .await?;
+    let (pods, params) = (run.cluster.pods(namespace), DeleteParams::default());
+    let all = call(pods.list_metadata(&selector(run))).await?.items;
+    let delete =
+        async |n: usize| Ok(find(pods.delete(&all[n].name_any(), &params)).await.map(drop)?);
+    run.load.together(0..all.len(), &delete).await?;
     emptied(run.stack, namespace, &format!("{LABEL}={}", run.name)).await
 }
 

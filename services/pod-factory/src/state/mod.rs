@@ -193,7 +193,10 @@ impl<'a, C: Caller> Factory<'a, C> {
         }
         let was_stale = self.view.problem(now).is_some();
         let changed = self.view.see(news, now);
-        changed.iter().for_each(|key| self.notice(key));
+        for key in changed {
+            self.pods.entry(key.clone()).and_modify(|pod| pod.touched_at = now);
+            self.notice(&key);
+        }
         if was_stale && self.view.problem(now).is_none() {
             self.survey();
         }

@@ -61,7 +61,6 @@ impl<C: Caller> Factory<'_, C> {
     pub(super) fn notice(&mut self, key: &Key) {
         self.check_stamp(key);
         if let Some(pod) = self.pods.get_mut(key) {
-            pod.touched_at = self.now;
             if pod.record.state() != PodState::Retired {
                 pod.settled_until = 0;
             }

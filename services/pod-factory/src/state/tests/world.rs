@@ -1,0 +1,334 @@
+use std::collections::{BTreeMap, VecDeque};
+
+use prost::Message;
+use serde_json::Value;
+use simmer_bus::Trace;
+use simmer_model::mirror::Update;
+use simmer_model::{Key, Millis, Stamp, metadata};
+use simmer_protocol::Encoding;
+use simmer_protocol::facts::Fact;
+use simmer_protocol::internal::{
+    Identity, NodeFact, PodFact, PodRecord, PodState, PoolReport, Target,
+};
+use simmer_protocol::v1::{Claim, Error, ErrorCode};
+use simmer_resources::Failure;
+use simmer_store::{MAX_BYTES, MAX_WRITES, Records};
+
+use crate::command::Command;
+use crate::job::{Done, Job, Outcome, Sighting, Work};
+use crate::ledger::Ledger;
+use crate::state::{Answer, Caller, Factory, Limits};
+use crate::view::{News, View};
+
+pub const LIMITS: Limits = Limits { waiting: 500, claims: 2000 };
+
+impl Caller for String {
+    fn inbox(&self) -> Option<&str> {
+        Some(self)
+    }
+}
+
+pub fn key(name: &str) -> Key {
+    Key::new("ns", name)
+}
+
+pub fn target(size: u32) -> Target {
+    let (namespace, pool, revision) = ("ns".into(), "p".into(), "r1".into());
+    Target { namespace, pool, revision, size, template: "{}".into(), ..Default::default() }
+}
+
+pub struct World {
+    pub factory: Factory<'static, String>,
+    pub store: Records,
+    pub now: Millis,
+    /// What the API server has.
+    pub pods: BTreeMap<Key, PodFact>,
+    pub node: NodeFact,
+    version: u64,
+    /// Facts on their way to the factory.
+    pub facts: VecDeque<Update<PodFact>>,
+    pub jobs: VecDeque<Job>,
+    pub replies: Vec<(String, Result<Answer, Error>)>,
+    pub events: Vec<String>,
+    pub watcher_is_up: bool,
+    pub pods_start: bool,
+    pub quota: usize,
+    pub create_calls: usize,
+}
+
+fn open(store: &Records, now: Millis) -> Factory<'static, String> {
+    let view = Box::leak(Box::new(View::new(30_000)));
+    Factory::new(Ledger::open(store.clone()).unwrap(), view, LIMITS, now as u64, now)
+}
+
+impl World {
+    /// A settled pool `p`.
+    pub fn new(target: Target) -> Self {
+        let identity = Some(Identity { name: "n".into(), version: 1, ..Default::default() });
+        let mut world = Self {
+            factory: open(&Records::new(), 0),
+            store: Records::new(),
+            now: 0,
+            pods: BTreeMap::new(),
+            node: NodeFact { identity, ready: true, ..Default::default() },
+            version: 1,
+            facts: VecDeque::new(),
+            jobs: VecDeque::new(),
+            replies: Vec::new(),
+            events: Vec::new(),
+            watcher_is_up: true,
+            pods_start: true,
+            quota: usize::MAX,
+            create_calls: 0,
+        };
+        world.snapshot();
+        world.ask(Command::SetTarget(target)).unwrap().unwrap();
+        world.settle();
+        world
+    }
+
+    /// A new term. Returns the old one's jobs, which may still land.
+    pub fn restart(&mut self) -> VecDeque<Job> {
+        self.now += 1;
+        self.factory = open(&self.store, self.now);
+        self.facts.clear();
+        if self.watcher_is_up {
+            self.snapshot();
+        }
+        std::mem::take(&mut self.jobs)
+    }
+
+    pub fn snapshot(&mut self) {
+        let versions = || [(String::new(), self.version)].into();
+        let (pods, nodes) = (self.pods.values().cloned().collect(), vec![self.node.clone()]);
+        self.factory.see(News::Pods(vec![Update::Snapshot(pods, versions())]), self.now);
+        self.factory.see(News::Nodes(vec![Update::Snapshot(nodes, versions())]), self.now);
+    }
+
+    pub fn send(&mut self, caller: &str, command: Command) {
+        if !self.factory.has_room_for_request() {
+            self.commit();
+        }
+        self.factory.request(command, caller.to_owned(), Trace::default(), self.now);
+    }
+
+    pub fn commit(&mut self) {
+        let batch = self.factory.batch(self.now);
+        self.write(batch.writes);
+        self.replies.extend(batch.replies);
+        self.events.extend(batch.events.into_iter().map(|event| event.kind));
+        self.jobs.extend(batch.jobs);
+    }
+
+    pub fn write(&mut self, writes: Vec<simmer_store::Write>) {
+        let bytes: usize =
+            writes.iter().map(|(key, value)| key.len() + value.as_ref().map_or(0, Vec::len)).sum();
+        assert!(writes.len() <= MAX_WRITES && bytes <= MAX_BYTES);
+        for (key, value) in writes {
+            match value {
+                Some(value) => self.store.insert(key, value),
+                None => self.store.remove(&key),
+            };
+        }
+    }
+
+    /// Sends one command and commits. `None` means that the caller waits.
+    pub fn ask(&mut self, command: Command) -> Option<Result<Answer, Error>> {
+        self.send("asker", command);
+        self.commit();
+        self.reply("asker")
+    }
+
+    pub fn reply(&mut self, caller: &str) -> Option<Result<Answer, Error>> {
+        let position = self.replies.iter().position(|(to, _)| to == caller)?;
+        Some(self.replies.remove(position).1)
+    }
+
+    pub fn acquire_command(id: &str, more: &str) -> Command {
+        let json = format!(
+            r#"{{"id":"{id}","pool":"p"{}{more}}}"#,
+            if more.is_empty() { "" } else { "," }
+        );
+        Command::acquire("ns", Encoding::Json.decode_request(json.as_bytes()).unwrap()).unwrap()
+    }
+
+    /// `more` is further JSON fields. The caller's inbox is the id.
+    pub fn acquire(&mut self, id: &str, more: &str) -> Option<Result<Claim, Error>> {
+        self.send(id, Self::acquire_command(id, more));
+        self.commit();
+        self.answer(id)
+    }
+
+    pub fn answer(&mut self, id: &str) -> Option<Result<Claim, Error>> {
+        self.reply(id).map(|reply| reply.map(claim))
+    }
+
+    pub fn release(&mut self, id: &str) -> Result<Claim, Error> {
+        self.ask(Command::Release(key(id))).unwrap().map(claim)
+    }
+
+    pub fn get(&mut self, id: &str) -> Result<Claim, Error> {
+        self.ask(Command::Get(key(id))).unwrap().map(claim)
+    }
+
+    pub fn report(&self) -> PoolReport {
+        self.factory.report(&key("p")).unwrap()
+    }
+
+    pub fn record(&self, pod: &Key) -> Option<PodRecord> {
+        self.store.get(&format!("pods/{pod}")).map(|bytes| PodRecord::decode(&**bytes).unwrap())
+    }
+
+    pub fn change_pod(&mut self, key: &Key, change: impl FnOnce(&mut PodFact)) -> u64 {
+        self.version += 1;
+        let pod = self.pods.entry(key.clone()).or_default();
+        change(pod);
+        let identity = pod.identity_mut();
+        (identity.namespace, identity.name, identity.version) =
+            (key.namespace.clone(), key.name.clone(), self.version);
+        self.facts.push_back(match pod.labels.contains_key(metadata::POOL) {
+            true => Update::Put(pod.clone()),
+            false => Update::Delete(key.clone(), self.version),
+        });
+        self.version
+    }
+
+    pub fn delete_pod(&mut self, key: &Key) {
+        self.version += 1;
+        self.facts.extend(self.pods.remove(key).map(|_| Update::Delete(key.clone(), self.version)));
+    }
+
+    pub fn change_node(&mut self, change: impl FnOnce(&mut NodeFact)) {
+        change(&mut self.node);
+        self.node.identity_mut().version += 1;
+        self.factory.see(News::Nodes(vec![Update::Put(self.node.clone())]), self.now);
+    }
+
+    pub fn deliver(&mut self, most: usize) {
+        let facts =
+            self.facts.drain(..most.min(self.facts.len())).chain([Update::Current]).collect();
+        self.factory.see(News::Pods(facts), self.now);
+        self.factory.see(News::Nodes(vec![Update::Current]), self.now);
+    }
+
+    /// Does to the cluster what a job asks, and checks that the committed ledger allows it.
+    pub fn perform(&mut self, Job { pod: key, lane, work, .. }: Job) -> Done {
+        let record = self.record(&key).expect("a job for a pod that the ledger does not name");
+        let refused = |code, reason: &str| Failure {
+            code: Some(code),
+            reason: reason.into(),
+            message: format!("{reason} quota"),
+        };
+        let outcome = match work {
+            Work::Create(manifest) => {
+                self.create_calls += 1;
+                Outcome::Created(if self.pods.len() >= self.quota {
+                    Err(refused(403, "Forbidden"))
+                } else if self.pods.contains_key(&key) {
+                    Err(refused(409, "AlreadyExists"))
+                } else {
+                    Ok(self.create(&key, &manifest["metadata"]))
+                })
+            }
+            Work::Confirm { uid } => {
+                let found = self
+                    .pods
+                    .get(&key)
+                    .map(|fact| Box::new(Sighting { fact: fact.clone(), node_is_gone: false }));
+                Outcome::Confirmed { uid, found: Ok(found) }
+            }
+            Work::Patch { request, stamp } => {
+                let pod = self.pods.get(&key).filter(|pod| pod.uid() == request.uid);
+                let wanted = Stamp::parse(&request.stamp).unwrap();
+                let version = match pod
+                    .map(|pod| pod.stamp().is_some_and(|borne| borne.is_ahead_of(wanted)))
+                {
+                    None => Err(Error::new(ErrorCode::NotFound, "POD_GONE", "")),
+                    Some(true) => Err(Error::new(ErrorCode::FailedPrecondition, "SUPERSEDED", "")),
+                    Some(false) => Ok(self.change_pod(&key, |pod| {
+                        pod.labels.extend(request.labels);
+                        pod.annotations.extend(request.annotations);
+                        pod.annotations.insert(metadata::STAMP.into(), request.stamp);
+                    })),
+                };
+                Outcome::Patched { stamp, version }
+            }
+            Work::Delete { uid } => {
+                assert_eq!(
+                    record.state(),
+                    PodState::Retired,
+                    "a delete of {key}, which is not retired"
+                );
+                if self.pods.get(&key).is_some_and(|pod| pod.uid() == uid) {
+                    self.delete_pod(&key);
+                }
+                Outcome::Deleted(Ok(()))
+            }
+        };
+        Done { pod: key, lane, outcome }
+    }
+
+    fn create(&mut self, key: &Key, metadata: &Value) -> String {
+        let (uid, ready) = (format!("uid-{}", self.version), self.pods_start);
+        self.change_pod(key, |pod| {
+            pod.identity_mut().uid = uid.clone();
+            pod.labels = serde_json::from_value(metadata["labels"].clone()).unwrap();
+            pod.annotations = serde_json::from_value(metadata["annotations"].clone()).unwrap();
+            (pod.node, pod.ready) = ("n".into(), ready);
+        });
+        uid
+    }
+
+    pub fn finish(&mut self, done: Done) {
+        if !self.factory.has_room() {
+            self.commit();
+        }
+        self.factory.finish(done, self.now);
+    }
+
+    pub fn start_pods(&mut self) {
+        let unready: Vec<Key> =
+            self.pods.iter().filter(|(_, pod)| !pod.ready).map(|(key, _)| key.clone()).collect();
+        for key in unready {
+            self.change_pod(&key, |pod| pod.ready = true);
+        }
+    }
+
+    /// Runs until nothing more happens at this time.
+    pub fn settle(&mut self) {
+        for _ in 0..10_000 {
+            if self.watcher_is_up {
+                self.deliver(usize::MAX);
+            }
+            self.commit();
+            if self.jobs.is_empty() && self.factory.next_wake() > self.now {
+                return;
+            }
+            for job in std::mem::take(&mut self.jobs) {
+                let done = self.perform(job);
+                self.finish(done);
+            }
+        }
+        panic!("the factory never comes to rest");
+    }
+
+    /// Lets time pass, with a watcher's heartbeat twice a second.
+    pub fn pass(&mut self, span: Millis) {
+        let end = self.now + span;
+        while self.now < end {
+            self.now = end.min(self.now + 500);
+            self.settle();
+        }
+    }
+}
+
+pub fn claim(answer: Answer) -> Claim {
+    match answer {
+        Answer::Claim(claim) => claim,
+        other => panic!("not a claim: {other:?}"),
+    }
+}
+
+pub fn pod_of(claim: &Claim) -> Key {
+    key(&claim.pod.as_ref().unwrap().name)
+}

@@ -1,0 +1,154 @@
+//! A bad request gets a clear error, and changes nothing.
+
+use prost::Message;
+use serde_json::json;
+use simmer_client::v1::event::Object;
+use simmer_client::v1::{AcquireClaimRequest, ClaimState, ErrorCode, ErrorReply, error_reply};
+
+use crate::rig::{Rig, acquire, spec};
+
+const VERBS: [&str; 12] = [
+    "api.default.claim.acquire",
+    "api.default.claim.release",
+    "api.default.claim.renew",
+    "api.default.claim.get",
+    "api.default.claim.list",
+    "api.default.pool.apply",
+    "api.default.pool.scale",
+    "api.default.pool.delete",
+    "api.default.pool.get",
+    "api.default.pool.list",
+    "admin.node.health",
+    "admin.status",
+];
+
+#[tokio::test]
+async fn malformed_empty_and_oversized_requests_change_nothing() {
+    let rig = Rig::start().await;
+    rig.fill("p", 1).await;
+    let before = (rig.ledger_mark().await, rig.pod_uids("").await);
+    let huge = " ".repeat(900_000);
+    for verb in VERBS {
+        let mut protobuf = vec![
+            (&b"\xff\xff\xff"[..], "MALFORMED"),
+            (b"{}", "MALFORMED"),
+            (b"\xf8\x07\x01", "UNKNOWN_FIELD"),
+            (huge.as_bytes(), "TOO_LARGE"),
+        ];
+        let mut json = vec![
+            ("{", "MALFORMED"),
+            ("[1]", "MALFORMED"),
+            (r#"{"nope":1}"#, "UNKNOWN_FIELD"),
+            (&huge, "TOO_LARGE"),
+        ];
+        if !verb.ends_with("list") && !verb.ends_with("status") {
+            protobuf.push((b"", "MISSING_FIELD"));
+            json.extend([("", "MISSING_FIELD"), ("{}", "MISSING_FIELD")]);
+        }
+        for (payload, reason) in protobuf {
+            let reply = rig
+                .nats
+                .request(format!("simmer.v1.{verb}"), payload.to_vec().into())
+                .await
+                .unwrap();
+            let error_reply::Result::Error(error) =
+                ErrorReply::decode(reply.payload).unwrap().result.unwrap();
+            assert_eq!(
+                (error.code(), error.reason.as_str()),
+                (ErrorCode::InvalidArgument, reason),
+                "{verb}: {error}"
+            );
+        }
+        for (payload, reason) in json {
+            assert_eq!(
+                rig.json(verb, payload).await["error"]["reason"],
+                reason,
+                "{verb}: {payload:.20}"
+            );
+        }
+    }
+
+    let with = |field: &str, value| {
+        let mut spec = spec(1);
+        spec[field] = value;
+        json!({"name": "p", "spec": spec})
+    };
+    let nameless = json!({"spec": {"containers": [{"image": "busybox"}]}});
+    for (verb, body, reason, field) in [
+        (
+            "default.claim.acquire",
+            json!({"id": "a", "pool": "p", "overrides": {}}),
+            "UNKNOWN_FIELD",
+            "overrides",
+        ),
+        ("default.claim.acquire", json!({"id": "a b", "pool": "p"}), "BAD_ID", "id"),
+        ("default.claim.update", json!({"id": "a"}), "UNKNOWN_VERB", ""),
+        ("default.pod.delete", json!({"name": "a"}), "UNKNOWN_VERB", ""),
+        ("default.pool.capacity", json!({"name": "p"}), "UNKNOWN_VERB", ""),
+        ("a/b.claim.release", json!({"id": "a"}), "BAD_NAMESPACE", ""),
+        ("default.pool.get", json!({"name": "../secrets"}), "BAD_NAME", "name"),
+        ("default.pool.scale", json!({"name": "p"}), "MISSING_FIELD", "size"),
+        ("default.pool.scale", json!({"name": "p", "size": -1}), "MALFORMED", "size"),
+        ("default.pool.scale", json!({"name": "p", "size": 4_000_000_000_u32}), "BAD_SIZE", "size"),
+        ("default.pool.apply", with("reuse", json!(true)), "BAD_SPEC", "spec.reuse"),
+        ("default.pool.apply", with("scaling", json!({})), "BAD_SPEC", "spec.scaling"),
+        ("default.pool.apply", with("template", nameless), "BAD_SPEC", "spec.template"),
+    ] {
+        let error = rig.json(&format!("api.{verb}"), &body).await["error"].clone();
+        assert_eq!([&error["reason"], &error["field"]], [reason, field], "{body}: {error}");
+    }
+    let beyond_nats = rig.client.acquire(acquire(&"x".repeat(2 << 20), "p")).await;
+    assert_eq!(beyond_nats.unwrap_err().reason, "TOO_LARGE");
+
+    assert_eq!((rig.ledger_mark().await, rig.pod_uids("").await), before);
+    assert_eq!(rig.client.pool("p").await.unwrap().generation, 1);
+    assert!(rig.client.status().await.unwrap().healthy);
+}
+
+#[tokio::test]
+async fn f9_a_bad_label_is_refused_by_field_and_the_next_claim_is_warm() {
+    let rig = Rig::start().await;
+    rig.fill("p", 1).await;
+    let before = rig.ledger_mark().await;
+    for (key, value) in [("mode$$", "a".to_owned()), ("mode", "v".repeat(64))] {
+        let labels = [(key.to_owned(), value)].into();
+        let error = rig
+            .client
+            .acquire(AcquireClaimRequest { labels, ..acquire("a", "p") })
+            .await
+            .unwrap_err();
+        assert_eq!(
+            (error.code(), error.reason.as_str(), error.field.as_str()),
+            (ErrorCode::InvalidArgument, "BAD_LABEL", "labels")
+        );
+        assert!(error.message.contains(key), "{error}");
+    }
+    assert_eq!(rig.ledger_mark().await, before);
+    assert!(rig.claim("a", "p").await.warm);
+}
+
+#[tokio::test]
+async fn a_request_with_no_reply_subject_is_carried_out_and_one_that_points_at_simmer_is_not() {
+    let rig = Rig::start().await;
+    rig.fill("p", 2).await;
+    let mut events = rig.events().await;
+    let subject = "simmer.v1.api.default.claim.acquire";
+    let request = |id, pool| acquire(id, pool).encode_to_vec().into();
+    rig.nats
+        .publish_with_reply(subject, "simmer.v1.api.other.claim.release", request("sly", "p"))
+        .await
+        .unwrap();
+    rig.nats.publish(subject, request("quiet", "p")).await.unwrap();
+    rig.nats.publish(subject, request("lost", "nowhere")).await.unwrap();
+
+    let Some(Object::Refusal(refusal)) = events.next("default.claim.nowhere.refused").await.object
+    else {
+        panic!("no refusal")
+    };
+    assert_eq!(
+        (refusal.name.as_str(), refusal.error.unwrap().code()),
+        ("lost", ErrorCode::NotFound)
+    );
+    rig.state("quiet", ClaimState::Bound).await;
+    assert_eq!(rig.client.claim("sly").await.unwrap_err().code(), ErrorCode::NotFound);
+}

@@ -1,0 +1,136 @@
+//! The `simmer` command.
+
+use serde_json::{Value, json};
+use simmer_local_stack::Stack;
+
+use crate::rig::{Rig, Signal, eventually, run, simmer};
+
+#[tokio::test]
+async fn the_commands_do_the_whole_flow_with_useful_exit_codes() {
+    let rig = Rig::start().await;
+    rig.create_namespace("ci").await;
+    assert_eq!(
+        rig.simmer("apply -n ci -f ../../docs/examples/python.yaml").await.ok(),
+        "pool python applied\n"
+    );
+    assert_eq!(rig.simmer("scale python 2 -n ci").await.ok(), "pool python scaled to 2\n");
+    let pools = async || {
+        rig.simmer("pools -n ci")
+            .await
+            .ok()
+            .split_whitespace()
+            .skip(9)
+            .take(7)
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    eventually("the table", "python 2 2 0 0 0 Ready".to_owned(), pools).await;
+    assert_eq!(rig.simmer("pools -o json").await.json(), json!({"pools": []}));
+
+    let claim = rig
+        .simmer("-n ci claim python --id job-1 -l team=a --ttl 10m --wait-for labeled -o json")
+        .await
+        .json();
+    assert_eq!(
+        [&claim["state"], &claim["labels"]["team"], &claim["ttl"]],
+        ["CLAIM_STATE_BOUND", "a", "600s"]
+    );
+    assert_eq!(
+        serde_saphyr::from_str::<Value>(&rig.simmer("-n ci claims job-1 -o yaml").await.ok())
+            .unwrap(),
+        claim
+    );
+    let remote = format!("--dir /nonexistent --nats {} -n ci claims -l team=a", rig.stack.nats);
+    assert!(rig.simmer(&remote).await.ok().contains(claim["pod"]["name"].as_str().unwrap()));
+    assert_eq!(rig.simmer("-n ci renew job-1").await.ok(), "claim job-1 renewed\n");
+    assert_eq!(rig.simmer("-n ci release job-1").await.ok(), "claim job-1 released\n");
+    assert_eq!(rig.simmer("-n ci claims -o json").await.json(), json!({"claims": []}));
+    assert!(rig.simmer("-n ci claims --state released").await.ok().contains("job-1"));
+    assert!(rig.simmer("status").await.ok().contains("simulated"));
+
+    rig.simmer("-n ci scale python 0").await.ok();
+    for (arguments, code, words) in [
+        ("-n ci claim python -l mode$$=a", 2, "mode$$"),
+        ("-n ci scale python 201", 2, "above spec.maxSize (200)"),
+        ("apply -f /nonexistent", 2, "/nonexistent"),
+        ("-n a.b pools", 2, "not a valid namespace"),
+        ("claim python", 3, "no pool python in namespace default"),
+        ("-n ci claim python --id job-1", 4, "has ended"),
+        ("-n ci renew job-1", 4, "has ended"),
+        ("up", 1, "already running"),
+        ("-n ci claim python --on-empty fail", 5, "no warm pod"),
+        ("--dir /nonexistent pools", 6, "simmer up"),
+        ("-n ci claim python -l a.io/b=c", 7, "no prefix"),
+    ] {
+        let ran = rig.simmer(arguments).await;
+        assert!(ran.code == Some(code) && ran.err.contains(words), "{arguments}: {ran:?}");
+    }
+    assert_eq!(rig.simmer("-n ci delete python").await.ok(), "pool python deleted\n");
+    let gone = rig.simmer("-n ci pools python -o json").await;
+    assert_eq!(
+        serde_json::from_str::<Value>(&gone.out).unwrap()["error"]["reason"],
+        "POOL_NOT_FOUND"
+    );
+}
+
+#[tokio::test]
+async fn a_stack_keeps_its_claims_from_down_to_up_and_can_use_another_cluster() {
+    let mut rig = Rig::start().await;
+    rig.fill("p", 1).await;
+    let claim = rig.simmer("claim p --id kept --ttl 0s -o json").await.json();
+    rig.simmer("down").await.ok();
+    assert!(!rig.stack.is_running() && Stack::find(&rig.stack.dir).unwrap().is_none());
+
+    let mut foreground = simmer(&rig.folder, "up")
+        .kill_on_drop(true)
+        .stdout(std::process::Stdio::piped())
+        .stderr(std::process::Stdio::null())
+        .spawn()
+        .unwrap();
+    let mut said = tokio::io::AsyncBufReadExt::lines(tokio::io::BufReader::new(
+        foreground.stdout.take().unwrap(),
+    ));
+    assert!(said.next_line().await.unwrap().unwrap().contains("The kubelets are simulated"));
+    rig.stack = Stack::find(&rig.stack.dir).unwrap().unwrap();
+    assert_eq!(rig.simmer("claims kept -o json").await.json(), claim);
+
+    let guest =
+        Rig::with(&format!("--name guest --kubeconfig {}", rig.stack.kubeconfig.display()), &[])
+            .await;
+    assert_eq!(guest.stack.processes.len(), 7);
+    for service in Rig::SERVICES {
+        rig.stop(service, Signal::TERM).await;
+    }
+    guest.fill("q", 1).await;
+    guest.labelled(&guest.claim("a", "q").await).await;
+
+    let pid = rustix::process::Pid::from_raw(foreground.id().unwrap() as i32).unwrap();
+    rustix::process::kill_process(pid, Signal::INT).unwrap();
+    assert!(foreground.wait().await.unwrap().success() && !rig.stack.is_running());
+    rig.simmer("down --purge").await.ok();
+    assert_eq!(std::fs::read_dir(&rig.stack.dir).unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn bench_reports_its_three_measures_and_leaves_nothing() {
+    let rig = Rig::start().await;
+    let report = rig.simmer("bench --json --samples 10 --burst 40 --in-flight 8").await.json();
+    for measure in ["claim", "baseline", "floor"] {
+        let [p50, p99, rate] = ["p50_ms", "p99_ms", "burst_per_s"]
+            .map(|figure| report[measure][figure].as_f64().unwrap());
+        assert!(0.0 < p50 && p50 <= p99 && rate > 0.0, "{report}");
+    }
+    assert!(rig.pod_uids("").await.is_empty() && rig.client.pools().await.unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn the_demo_and_the_failover_bench_run_on_stacks_of_their_own_and_clean_up() {
+    let folder = tempfile::tempdir().unwrap();
+    let said = run(&mut simmer(&folder, "demo"), "").await.ok();
+    for words in ["simulated", "warm claim ", "cold claim ", "simmer up --detach"] {
+        assert!(said.contains(words), "{said}");
+    }
+    let report = run(&mut simmer(&folder, "bench --json --failover 1"), "").await.json();
+    assert_eq!(report["failover"].as_array().unwrap().len(), 4);
+    assert_eq!(std::fs::read_dir(folder.path().join("simmer")).unwrap().count(), 0);
+}

@@ -1,0 +1,17 @@
+//! End-to-end tests. Each starts a stack of its own with `simmer up`: real etcd,
+//! nats-server, kube-apiserver, controller manager and scheduler, and the five
+//! services as processes. Only the kubelets are simulated.
+
+// Helpers of tests may panic as tests do.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod bad_input;
+mod claims;
+mod cli;
+mod failover;
+mod faults;
+mod flow;
+mod nodes;
+mod pools;
+mod rig;
+mod services;

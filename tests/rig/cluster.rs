@@ -1,0 +1,55 @@
+//! Pods, as Kubernetes has them.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use kube::api::{Api, ListParams};
+use simmer_client::v1::Claim;
+use simmer_model::metadata::CLAIM;
+
+use super::{Rig, eventually, pod_name};
+
+impl Rig {
+    /// The UIDs of the pods, in any namespace, that match `selector` and are not terminating.
+    pub async fn pod_uids(&self, selector: &str) -> BTreeSet<String> {
+        let pods = Api::<Pod>::all(self.cluster.client())
+            .list_metadata(&ListParams::default().labels(selector))
+            .await
+            .unwrap();
+        pods.iter()
+            .filter(|pod| pod.metadata.deletion_timestamp.is_none())
+            .filter_map(ResourceExt::uid)
+            .collect()
+    }
+
+    pub async fn pod_count(&self, selector: &str, expected: usize) {
+        eventually(&format!("pods with {selector:?}"), expected, async || {
+            self.pod_uids(selector).await.len()
+        })
+        .await;
+    }
+
+    pub async fn pod(&self, name: &str) -> Option<Pod> {
+        self.cluster.pods("default").get_opt(name).await.unwrap()
+    }
+
+    /// Waits until the claim's pod bears its id.
+    pub async fn labelled(&self, claim: &Claim) -> Pod {
+        let (name, expected) = (pod_name(claim), simmer_model::metadata::as_label(&claim.id));
+        eventually("the claim's label", Some(expected), async || {
+            self.pod(&name).await?.labels().get(CLAIM).cloned()
+        })
+        .await;
+        self.pod(&name).await.unwrap()
+    }
+
+    pub async fn pod_gone(&self, claim: &Claim) {
+        eventually("the pod to go", true, async || self.pod(&pod_name(claim)).await.is_none())
+            .await;
+    }
+
+    pub async fn create_namespace(&self, name: &str) {
+        self.kubectl(&format!("create namespace {name}"), "").await.ok();
+    }
+}

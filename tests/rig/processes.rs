@@ -1,0 +1,87 @@
+//! Stopping, starting and reconfiguring a stack's processes.
+
+use simmer_local_stack::Process;
+
+use super::{PATIENCE, Rig, Signal, eventually};
+
+impl Rig {
+    pub const SERVICES: [&str; 5] =
+        ["watcher", "pool-manager", "pod-factory", "label-patcher", "migration"];
+
+    pub fn processes(&self, name: &str) -> Vec<Process> {
+        self.stack.processes.iter().filter(|process| process.name == name).cloned().collect()
+    }
+
+    /// Waits until exactly one of a service's processes, other than `except`, leads.
+    pub async fn leader(&self, service: &str, except: Option<&Process>) -> Process {
+        let mut leaders = Vec::new();
+        eventually(&format!("a leader of {service}"), 1, async || {
+            leaders.clear();
+            for process in self.processes(service) {
+                if except.is_none_or(|except| except.pid != process.pid)
+                    && process.is_leader().await
+                {
+                    leaders.push(process);
+                }
+            }
+            leaders.len()
+        })
+        .await;
+        leaders.remove(0)
+    }
+
+    pub async fn stop(&self, name: &str, signal: Signal) {
+        for process in self.processes(name) {
+            process.signal(signal);
+            process.ended(PATIENCE).await.unwrap();
+        }
+    }
+
+    /// Starts those of this name that are not running.
+    pub fn launch(&mut self, name: &str) {
+        for process in self
+            .stack
+            .processes
+            .iter_mut()
+            .filter(|process| process.name == name && !process.is_running())
+        {
+            process.start().unwrap();
+        }
+        self.stack.save().unwrap();
+    }
+
+    pub async fn restart(&mut self, name: &str, signal: Signal) {
+        self.stop(name, signal).await;
+        self.launch(name);
+        self.healthy().await;
+    }
+
+    /// Restarts a service with one flag added or replaced.
+    pub async fn reconfigure(&mut self, name: &str, flag: &str, value: &str) {
+        for process in self.stack.processes.iter_mut().filter(|process| process.name == name) {
+            process.command.retain(|argument| !argument.starts_with(&format!("{flag}=")));
+            process.command.push(format!("{flag}={value}"));
+        }
+        self.restart(name, Signal::TERM).await;
+    }
+
+    /// Waits until every service that runs is ready, and the leased ones have leaders.
+    pub async fn healthy(&self) {
+        for service in self
+            .stack
+            .processes
+            .iter()
+            .filter(|process| process.admin.is_some() && process.is_running())
+        {
+            eventually(&service.name, Ok(()), async || {
+                service.get("/readyz").await.map(drop).map_err(|why| why.to_string())
+            })
+            .await;
+        }
+        for service in ["pool-manager", "pod-factory"] {
+            if self.processes(service).iter().any(Process::is_running) {
+                self.leader(service, None).await;
+            }
+        }
+    }
+}

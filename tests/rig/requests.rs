@@ -1,0 +1,145 @@
+//! Pools, claims and events, as a caller sees them.
+
+use std::collections::BTreeSet;
+
+use futures::StreamExt;
+use futures::future::join_all;
+use prost::Message;
+use serde_json::{Value, json};
+use simmer_client::v1::{
+    AcquireClaimRequest, ApplyPoolRequest, Claim, ClaimState, Event, PoolStatus,
+};
+use simmer_protocol::encoding::to_struct;
+
+use super::{PATIENCE, Rig, eventually};
+
+pub fn spec(size: u32) -> Value {
+    let container = json!({"name": "main", "image": "busybox", "ports": [{"name": "http", "containerPort": 8080}]});
+    json!({"size": size, "template": {"spec": {"containers": [container]}}})
+}
+
+pub fn acquire(id: &str, pool: &str) -> AcquireClaimRequest {
+    AcquireClaimRequest { id: id.into(), pool: pool.into(), ..Default::default() }
+}
+
+pub fn pod_name(claim: &Claim) -> String {
+    claim.pod.as_ref().unwrap().name.clone()
+}
+
+impl Rig {
+    pub async fn apply_in(&self, namespace: &str, name: &str, spec: &Value) {
+        let request = ApplyPoolRequest {
+            name: name.into(),
+            spec: spec.as_object().map(to_struct),
+            ..Default::default()
+        };
+        let client = self.client.in_namespace(namespace);
+        let generation = client.call(&request).await.unwrap().generation;
+        let observed =
+            async || client.pool(name).await.unwrap().status.unwrap().observed_generation;
+        eventually("the pod-factory to have the pool", generation, observed).await;
+    }
+
+    pub async fn apply(&self, name: &str, spec: &Value) {
+        self.apply_in("default", name, spec).await;
+    }
+
+    /// Applies a plain pool, and waits until it is full.
+    pub async fn fill(&self, name: &str, size: u32) {
+        self.apply(name, &spec(size)).await;
+        self.counts(name, size, 0).await;
+    }
+
+    pub async fn status(&self, pool: &str) -> PoolStatus {
+        self.client.pool(pool).await.unwrap().status.unwrap()
+    }
+
+    /// Waits until a pool has these counts, and no pod starting.
+    pub async fn counts(&self, pool: &str, idle: u32, claimed: u32) {
+        eventually("(idle, claimed, starting)", (idle, claimed, 0), async || {
+            let status = self.status(pool).await;
+            (status.idle, status.claimed, status.starting)
+        })
+        .await;
+    }
+
+    pub async fn claim(&self, id: &str, pool: &str) -> Claim {
+        self.client.acquire(acquire(id, pool)).await.unwrap()
+    }
+
+    /// Claims `count` pods at once, and checks that they are distinct.
+    pub async fn claim_many(&self, prefix: &str, pool: &str, count: usize) -> Vec<Claim> {
+        let claims =
+            join_all((0..count).map(async |n| self.claim(&format!("{prefix}-{n}"), pool).await))
+                .await;
+        assert_eq!(
+            claims.iter().map(pod_name).collect::<BTreeSet<_>>().len(),
+            count,
+            "a pod was given twice"
+        );
+        claims
+    }
+
+    pub async fn state(&self, id: &str, expected: ClaimState) -> Claim {
+        let state = async || self.client.claim(id).await.ok().map(|claim| claim.state());
+        eventually(&format!("claim {id}"), Some(expected), state).await;
+        self.client.claim(id).await.unwrap()
+    }
+
+    /// Checks that each claim is as it was, and that its pod lives.
+    pub async fn assert_held(&self, claims: &[Claim]) {
+        let live = self.pod_uids("").await;
+        for claim in claims {
+            assert_eq!(&self.client.claim(&claim.id).await.unwrap(), claim);
+            assert!(
+                live.contains(&claim.pod.as_ref().unwrap().uid),
+                "the pod of {} is gone",
+                claim.id
+            );
+        }
+    }
+
+    /// A request as a shell would send it. `subject` follows `simmer.v1.`.
+    pub async fn json(&self, subject: &str, body: impl ToString) -> Value {
+        let mut headers = async_nats::HeaderMap::new();
+        headers.insert("Content-Type", "application/json");
+        let request = async_nats::Request::new()
+            .headers(headers)
+            .payload(body.to_string().into())
+            .timeout(Some(PATIENCE));
+        let reply = self.nats.send_request(format!("simmer.v1.{subject}"), request).await.unwrap();
+        serde_json::from_slice(&reply.payload).unwrap()
+    }
+
+    /// Subscribes, and returns once the server has the subscription.
+    pub async fn subscribe(&self, subject: &str) -> async_nats::Subscriber {
+        let subscriber = self.nats.subscribe(subject.to_owned()).await.unwrap();
+        self.nats.request("nobody.listens", "".into()).await.unwrap_err();
+        subscriber
+    }
+
+    pub async fn events(&self) -> Events {
+        Events { subscriber: self.subscribe("simmer.v1.event.>").await, unread: Vec::new() }
+    }
+}
+
+pub struct Events {
+    subscriber: async_nats::Subscriber,
+    unread: Vec<async_nats::Message>,
+}
+
+impl Events {
+    /// The next event on `simmer.v1.event.<subject>`.
+    pub async fn next(&mut self, subject: &str) -> Event {
+        let subject = format!("simmer.v1.event.{subject}");
+        loop {
+            if let Some(position) =
+                self.unread.iter().position(|message| *message.subject == subject)
+            {
+                return Event::decode(self.unread.remove(position).payload).unwrap();
+            }
+            let message = tokio::time::timeout(PATIENCE, self.subscriber.next()).await;
+            self.unread.push(message.unwrap_or_else(|_| panic!("no event on {subject}")).unwrap());
+        }
+    }
+}
