@@ -140,3 +140,25 @@ async fn flags_confine_simmer_and_pool_writes_to_listed_namespaces() {
     assert_eq!(watched.delete_pool("p").await.unwrap_err().code(), ErrorCode::PermissionDenied);
     assert_eq!(watched.scale_pool("p", 0).await.unwrap().size, 0);
 }
+
+#[tokio::test]
+async fn a_pool_that_is_nested_too_deep_or_too_large_to_read_stops_no_other() {
+    let mut rig = Rig::start().await;
+    let deep = format!("{}1{}", r#"{"a":"#.repeat(300), "}".repeat(300));
+    let large = format!("{:?}", "x".repeat(1_100_000));
+    for (name, extra) in [("deep", deep), ("large", large)] {
+        let mut odd = spec(1);
+        odd["template"]["spec"]["extra"] = json!("EXTRA");
+        let text =
+            manifest(&odd).replace(r#""EXTRA""#, &extra).replace(r#""p""#, &format!("{name:?}"));
+        rig.kubectl("create -f -", &text).await.ok();
+        rig.kubectl(&format!("wait podpool/{name} --for=condition=Degraded --timeout=120s"), "")
+            .await
+            .ok();
+    }
+    rig.restart("watcher", Signal::TERM).await;
+    rig.fill("p", 1).await;
+    let phases =
+        rig.client.pools().await.unwrap().into_iter().map(|pool| pool.status.unwrap().phase());
+    assert_eq!(Vec::from_iter(phases), [PoolPhase::Invalid, PoolPhase::Invalid, PoolPhase::Ready]);
+}

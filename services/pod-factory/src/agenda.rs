@@ -1,16 +1,18 @@
 //! Which waiting job goes next: claims first, then labels, then refill.
 //!
-//! The API server's work competes with claims for the machine's cores and disk
-//! wherever the two share them. So while claims arrive back to back, jobs that
-//! nobody waits for slow to one at a time, for a second at most.
+//! One pod write costs Kubernetes as much as dozens of claims cost Simmer, and
+//! the two may share cores and disks. So while claims arrive back to back, jobs
+//! that nobody waits for slow to a trickle. None is held for more than a second.
 
 use std::collections::VecDeque;
 
 use simmer_model::{Key, Millis};
 
-/// Claims closer together than this are a rush.
-const RUSH_GAP: Millis = 5;
-/// A job that has waited this long is no longer held back for a rush.
+/// A rush is over when no claim has come for this long after the last reply.
+const RUSH_GAP: Millis = 3;
+/// In a rush, each lane that is held back starts one job this often.
+const TRICKLE: Millis = 50;
+/// A job that has waited this long is no longer held back.
 const LONGEST_HOLD: Millis = 1000;
 
 /// The first three queue pods, and the last two pools.
@@ -39,50 +41,69 @@ impl Lane {
 }
 
 #[derive(Debug, Default)]
+struct Queue {
+    /// Each with the time at which it was first wanted.
+    entries: VecDeque<(Key, Millis)>,
+    in_flight: usize,
+    next_trickle: Millis,
+}
+
+#[derive(Debug, Default)]
 pub struct Agenda {
-    queues: [VecDeque<(Key, Millis)>; 5],
-    in_flight: [usize; 5],
+    queues: [Queue; 5],
+    /// Whether the open batch has a claim.
+    claimed: bool,
     rush_until: Millis,
 }
 
 impl Agenda {
-    pub fn note_claim(&mut self, now: Millis) {
-        self.rush_until = now + RUSH_GAP;
+    pub fn note_claim(&mut self) {
+        self.claimed = true;
     }
 
-    /// `since` is when the work was first wanted.
+    /// The last batch's replies have gone out.
+    pub fn note_replies(&mut self, now: Millis) {
+        if std::mem::take(&mut self.claimed) {
+            self.rush_until = now + RUSH_GAP;
+        }
+    }
+
     pub fn push(&mut self, lane: Lane, key: Key, since: Millis) {
-        self.queues[lane as usize].push_back((key, since));
+        self.queues[lane as usize].entries.push_back((key, since));
     }
 
     /// The lane's next entry, if a job may start for it now.
     pub fn pop(&mut self, lane: Lane, now: Millis) -> Option<(Key, Millis)> {
-        let (queue, in_flight) = (&self.queues[lane as usize], self.in_flight[lane as usize]);
-        let (_, since) = queue.front()?;
-        let awaited = matches!(lane, Lane::Urgent | Lane::Cold);
-        let labels_wait = lane != Lane::Labels && !self.queues[Lane::Labels as usize].is_empty();
-        let held = !awaited && (now < self.rush_until || labels_wait) && now - since < LONGEST_HOLD;
-        if in_flight >= if held { 1 } else { lane.width() } {
-            return None;
-        }
-        self.queues[lane as usize].pop_front()
+        self.next_start(lane).filter(|at| *at <= now)?;
+        self.queues[lane as usize].entries.pop_front()
     }
 
-    pub fn started(&mut self, lane: Lane) {
-        self.in_flight[lane as usize] += 1;
+    pub fn started(&mut self, lane: Lane, now: Millis) {
+        let queue = &mut self.queues[lane as usize];
+        queue.in_flight += 1;
+        queue.next_trickle = now + TRICKLE;
     }
 
     pub fn finished(&mut self, lane: Lane) {
-        self.in_flight[lane as usize] -= 1;
+        self.queues[lane as usize].in_flight -= 1;
     }
 
-    /// When a job that is held back may start, even if no other has finished by then.
-    pub fn next_wake(&self, now: Millis) -> Option<Millis> {
-        let waiting = self.queues.iter().filter_map(VecDeque::front);
-        waiting
-            .flat_map(|(_, since)| [self.rush_until, since + LONGEST_HOLD])
-            .filter(|at| *at > now)
-            .min()
+    /// When the next job may start, if nothing else happens before.
+    pub fn next_wake(&self) -> Option<Millis> {
+        Lane::ALL.into_iter().filter_map(|lane| self.next_start(lane)).min()
+    }
+
+    fn next_start(&self, lane: Lane) -> Option<Millis> {
+        let queue = &self.queues[lane as usize];
+        let (_, since) = queue.entries.front().filter(|_| queue.in_flight < lane.width())?;
+        let labels_wait = !self.queues[Lane::Labels as usize].entries.is_empty();
+        let held_until = match lane {
+            Lane::Urgent | Lane::Cold => Millis::MIN,
+            Lane::Chores | Lane::Refill if labels_wait => Millis::MAX,
+            _ if self.claimed => Millis::MAX,
+            _ => self.rush_until,
+        };
+        Some(held_until.min(queue.next_trickle).min(since + LONGEST_HOLD))
     }
 }
 
@@ -90,33 +111,37 @@ impl Agenda {
 mod tests {
     use super::*;
 
-    fn full() -> Agenda {
+    fn rushed() -> Agenda {
         let mut agenda = Agenda::default();
         for lane in Lane::ALL {
             (0..100).for_each(|_| agenda.push(lane, Key::default(), 0));
         }
+        agenda.note_claim();
         agenda
     }
 
     fn start_all(agenda: &mut Agenda, now: Millis) -> [usize; 5] {
         Lane::ALL.map(|lane| {
-            std::iter::from_fn(|| agenda.pop(lane, now).map(|_| agenda.started(lane))).count()
+            std::iter::from_fn(|| agenda.pop(lane, now).map(|_| agenda.started(lane, now))).count()
         })
     }
 
     #[test]
     fn a_rush_slows_only_the_jobs_that_nobody_waits_for() {
-        let mut agenda = full();
-        agenda.note_claim(0);
+        let mut agenda = rushed();
         assert_eq!(start_all(&mut agenda, 0), [32, 32, 1, 1, 1]);
-        assert_eq!(agenda.next_wake(0), Some(RUSH_GAP));
-        assert_eq!(start_all(&mut agenda, RUSH_GAP), [0, 0, 31, 0, 0], "labels come before refill");
+        assert_eq!(start_all(&mut agenda, TRICKLE), [0, 0, 1, 1, 1]);
+        agenda.note_replies(TRICKLE);
+        assert_eq!(agenda.next_wake(), Some(TRICKLE + RUSH_GAP));
+        assert_eq!(
+            start_all(&mut agenda, TRICKLE + RUSH_GAP),
+            [0, 0, 30, 0, 0],
+            "labels come before refill"
+        );
     }
 
     #[test]
     fn an_endless_rush_starves_nothing() {
-        let mut agenda = full();
-        agenda.note_claim(LONGEST_HOLD);
-        assert_eq!(start_all(&mut agenda, LONGEST_HOLD), [32, 32, 32, 16, 16]);
+        assert_eq!(start_all(&mut rushed(), LONGEST_HOLD), [32, 32, 32, 16, 16]);
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use prost::Message;
-use simmer_model::{Key, Stamp};
+use simmer_model::{Key, Stamp, digest};
 use simmer_protocol::internal::{ClaimRecord, LedgerMeta, PodRecord, Target};
 use simmer_store::{MAX_BYTES, MAX_WRITES, Records, Write};
 
@@ -46,19 +46,22 @@ pub enum OpenError {
 /// The ledger as it was stored.
 #[derive(Debug, Default)]
 pub struct Ledger {
-    /// Unset in a ledger that is new.
-    pub meta: Option<LedgerMeta>,
+    pub meta: LedgerMeta,
     pub targets: Vec<(Key, Target)>,
     pub pods: Vec<(Key, PodRecord)>,
     pub claims: Vec<(Key, ClaimRecord)>,
 }
 
 impl Ledger {
-    pub fn open(mut records: Records) -> Result<Self, OpenError> {
+    /// An empty ledger takes its id and its secret from `random`.
+    pub fn open(mut records: Records, random: [u64; 3]) -> Result<Self, OpenError> {
         let meta = match records.remove(META).map(|bytes| LedgerMeta::decode(&*bytes)) {
-            None if records.is_empty() => None,
+            None if records.is_empty() => {
+                let [id, secret @ ..] = random.map(|word| format!("{word:016x}"));
+                LedgerMeta { format: FORMAT, id, secret: secret.concat(), ..LedgerMeta::default() }
+            }
             Some(Ok(meta)) if meta.format > FORMAT => return Err(OpenError::Newer(meta.format)),
-            Some(Ok(meta)) if !meta.id.is_empty() => Some(meta),
+            Some(Ok(meta)) if !meta.id.is_empty() => meta,
             _ => return Err(OpenError::Damaged(META.to_owned())),
         };
         let mut ledger = Self { meta, ..Self::default() };
@@ -92,15 +95,9 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// `new_id` becomes the id of a ledger that has none.
-    pub fn new(meta: Option<LedgerMeta>, new_id: u64) -> Self {
-        let meta_changed = meta.is_none();
-        let meta = meta.unwrap_or_else(|| LedgerMeta {
-            format: FORMAT,
-            id: format!("{new_id:016x}"),
-            ..LedgerMeta::default()
-        });
-        Self { meta, writes: BTreeMap::new(), bytes: 0, meta_changed, stamped: false }
+    /// The first commit writes `meta`, which a new ledger needs.
+    pub fn new(meta: LedgerMeta) -> Self {
+        Self { meta, writes: BTreeMap::new(), bytes: 0, meta_changed: true, stamped: false }
     }
 
     pub fn meta(&self) -> &LedgerMeta {
@@ -114,6 +111,13 @@ impl Journal {
 
     pub fn stamp(&self, counter: u64) -> Stamp<'_> {
         Stamp { ledger: &self.meta.id, counter }
+    }
+
+    /// Shows that this ledger gave this stamp to this pod. Without it, anyone who
+    /// can make a pod could pass the ledger off as an old one, and stop all claims.
+    pub fn seal(&self, pod: &Key, counter: u64) -> String {
+        let parts = [&self.meta.secret, &pod.namespace, &pod.name, &counter.to_string()];
+        format!("{:016x}", digest(parts.map(String::as_str)))
     }
 
     /// The counter for pods stamped in this commit. Other commits leave it alone, so a
@@ -163,7 +167,7 @@ mod tests {
     fn with_meta(format: u32, others: &[(&str, &[u8])]) -> Result<Ledger, OpenError> {
         let meta = LedgerMeta { format, id: "l".into(), ..Default::default() }.encode_to_vec();
         let others = others.iter().map(|(key, value)| (key.to_string(), value.to_vec()));
-        Ledger::open(others.chain([(META.to_owned(), meta)]).collect())
+        Ledger::open(others.chain([(META.to_owned(), meta)]).collect(), [0; 3])
     }
 
     #[test]
@@ -175,6 +179,6 @@ mod tests {
                 matches!(with_meta(FORMAT, &[record]), Err(OpenError::Damaged(key)) if key == record.0)
             );
         }
-        assert!(Ledger::open([("pods/ns/a".to_owned(), vec![])].into()).is_err());
+        assert!(Ledger::open([("pods/ns/a".to_owned(), vec![])].into(), [0; 3]).is_err());
     }
 }

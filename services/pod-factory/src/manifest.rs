@@ -27,7 +27,7 @@ pub fn is_template(json: &str) -> bool {
     })
 }
 
-pub fn build(name: &str, target: &Target, stamp: Stamp<'_>) -> Value {
+pub fn build(name: &str, target: &Target, wanted: Wanted, stamp: Stamp<'_>) -> Value {
     let mut pod: Value = serde_json::from_str(&target.template).unwrap_or_default();
     pod["apiVersion"] = "v1".into();
     pod["kind"] = "Pod".into();
@@ -42,7 +42,7 @@ pub fn build(name: &str, target: &Target, stamp: Stamp<'_>) -> Value {
         "uid": target.namespace_uid,
         "controller": true,
     }]);
-    let Wanted { labels, annotations } = Wanted::idle(&target.pool, &target.revision);
+    let Wanted { labels, annotations } = wanted;
     for (part, pairs) in [("labels", labels), ("annotations", annotations)] {
         pairs.into_iter().for_each(|(key, value)| metadata[part][key] = value.into());
     }
@@ -65,7 +65,7 @@ mod tests {
         let template =
             json!({"metadata": {"labels": {"app": "a"}}, "spec": {"future": 1}}).to_string();
         let target = Target { pool: "p".into(), template, ..Default::default() };
-        let pod = build("p-1", &target, Stamp { ledger: "l", counter: 3 });
+        let pod = build("p-1", &target, Wanted::idle("p", "r"), Stamp { ledger: "l", counter: 3 });
         assert_eq!(pod["metadata"]["labels"]["app"], "a");
         assert_eq!(pod["metadata"]["labels"]["simmer.dev/pool"], "p");
         assert_eq!(pod["metadata"]["annotations"][STAMP], "l:3");

@@ -98,7 +98,7 @@ impl Manager {
         let key = self.key(request, name)?;
         let size = size.ok_or_else(|| Error::missing("size"))?;
         let fact = self.live(&key).await?;
-        let spec: Value = serde_json::from_str(&fact.spec).unwrap_or_default();
+        let spec = simmer_resources::parse_spec(&fact.spec).unwrap_or_default();
         match spec["maxSize"].as_u64() {
             Some(max) if u64::from(size) > max => {
                 let message = format!(

@@ -73,7 +73,7 @@ impl Manager {
     }
 
     /// Takes in a pool that the API server returned, ahead of the watcher's fact.
-    pub fn absorb(&self, pool: kube::api::DynamicObject) -> PoolFact {
+    pub fn absorb(&self, pool: simmer_resources::RawPool) -> PoolFact {
         let fact = facts::pool(pool);
         self.update(|pools| {
             // Nobody would tell us of the end of a pool that no watcher sees.

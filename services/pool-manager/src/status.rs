@@ -96,7 +96,7 @@ fn camel_case(reason: &str) -> String {
 
 /// A pool as the protocol shows it.
 pub fn public(fact: &PoolFact, status: PodPoolStatus) -> v1::Pool {
-    let spec: serde_json::Value = serde_json::from_str(&fact.spec).unwrap_or_default();
+    let spec = simmer_resources::parse_spec(&fact.spec).unwrap_or_default();
     let key = fact.key();
     let phase = match status.phase {
         Phase::Pending => PoolPhase::Pending,

@@ -7,7 +7,7 @@ use std::convert::Infallible;
 use std::fmt::Debug;
 use std::time::Duration;
 
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 use kube::Api;
 use kube::api::{ListParams, WatchEvent, WatchParams};
 use serde::de::DeserializeOwned;
@@ -22,6 +22,7 @@ const PAGE: u32 = 500;
 /// Watches are short, so that a connection gone silent is noticed by `SILENCE`.
 const WATCH_SECONDS: u32 = 10;
 const SILENCE: Duration = Duration::from_secs(15);
+const FIRST_EVENT: Duration = Duration::from_millis(100);
 const RETRY: Duration = Duration::from_millis(500);
 
 pub struct Source<K, F> {
@@ -103,8 +104,13 @@ impl<K: Clone + Debug + DeserializeOwned, F: Fact> Source<K, F> {
             ..WatchParams::default().timeout(WATCH_SECONDS)
         };
         let opened = tokio::time::Instant::now();
-        let mut events = std::pin::pin!(call(self.api.watch(&params, &version.clone())).await?);
-        tell(Seen::Watching).await;
+        let mut events =
+            std::pin::pin!(call(self.api.watch(&params, &version.clone())).await?.peekable());
+        // The API server refuses some watches in their first event.
+        let first = tokio::time::timeout(FIRST_EVENT, events.as_mut().peek()).await;
+        if !matches!(first, Ok(Some(Err(_) | Ok(WatchEvent::Error(_))))) {
+            tell(Seen::Watching).await;
+        }
         loop {
             let next = tokio::time::timeout(SILENCE, events.try_next()).await;
             let (object, seen): (K, fn(F) -> Seen<F>) =

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use anyhow::Context;
 use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
-use kube::api::{ApiResource, DynamicObject};
+
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config};
 use simmer_protocol::v1::{Error, ErrorCode};
 
-use crate::PodPool;
+use crate::RawPool;
 
 const DEADLINE: Duration = Duration::from_secs(10);
 
@@ -65,12 +65,11 @@ impl Cluster {
         Api::all(self.client())
     }
 
-    /// Pools as plain JSON, so that a wrong one can still be read. "" is all namespaces.
-    pub fn pools(&self, namespace: &str) -> Api<DynamicObject> {
-        let resource = ApiResource::erase::<PodPool>(&());
+    /// "" is all namespaces.
+    pub fn pools(&self, namespace: &str) -> Api<RawPool> {
         match namespace {
-            "" => Api::all_with(self.client(), &resource),
-            _ => Api::namespaced_with(self.client(), namespace, &resource),
+            "" => Api::all(self.client()),
+            _ => Api::namespaced(self.client(), namespace),
         }
     }
 

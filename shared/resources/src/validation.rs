@@ -13,6 +13,9 @@ pub const MAX_SIZE: u32 = 1_000_000;
 /// The template is stored in the ledger and sent over NATS.
 const MAX_TEMPLATE: usize = 128 << 10;
 
+/// Protobuf readers stop at 100 levels, and each level of JSON takes three. A PodSpec has about 12.
+const MAX_DEPTH: usize = 28;
+
 /// What is wrong with a spec.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{field} {complaint}")]
@@ -55,6 +58,9 @@ impl ValidSpec {
     }
 
     pub fn new(spec: &Value) -> Result<Self, Invalid> {
+        if depth(spec) > MAX_DEPTH {
+            return Err(too_much());
+        }
         let mut spec: PodPoolSpec = read("spec", spec)?;
         let (size, max_size) = check_sizes(&spec)?;
         if spec.reuse {
@@ -76,6 +82,26 @@ impl ValidSpec {
         }
         let revision = format!("{:010x}", digest([template.as_str()]) >> 24);
         Ok(Self { size, max_size, claim_ttl, template, template_labels, revision })
+    }
+}
+
+/// A fact's spec, if it is small enough to work with.
+pub fn parse_spec(json: &str) -> Result<Value, Invalid> {
+    serde_json::from_str(json).ok().filter(|spec| depth(spec) <= MAX_DEPTH).ok_or_else(too_much)
+}
+
+fn too_much() -> Invalid {
+    Invalid::new(
+        "spec",
+        format!("is too large: keep it within {} KiB and {MAX_DEPTH} levels", MAX_TEMPLATE >> 10),
+    )
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
     }
 }
 
@@ -140,6 +166,17 @@ struct TemplateSpec {
 
 /// Returns the keys of the template's labels.
 fn check_template(template: &Value) -> Result<Vec<String>, Invalid> {
+    // serde would read a list as the fields in their order.
+    for (path, part) in
+        [("", template), (".metadata", &template["metadata"]), (".spec", &template["spec"])]
+    {
+        if part.is_array() {
+            return Err(Invalid::new(
+                format!("spec.template{path}"),
+                "is a list: make it an object",
+            ));
+        }
+    }
     let Template { metadata, spec } = read("spec.template", template)?;
     if spec.containers.is_empty() {
         return Err(Invalid::new("spec.template.spec.containers", "is empty: add a container"));
@@ -202,6 +239,8 @@ mod tests {
             (json!({"claimTtl": "soon"}), "spec.claimTtl"),
             (json!({"claimTtl": "1ns"}), "spec.claimTtl"),
             (json!({"template": {}}), "spec.template"),
+            (with_metadata(json!([null, null])), "spec.template.metadata"),
+            (with_metadata((0..MAX_DEPTH).fold(json!(1), |inner, _| json!({"a": inner}))), "spec"),
             (json!({"template": {"spec": {"containers": []}}}), "spec.template.spec.containers"),
             (
                 json!({"template": {"spec": {"containers": [{"a": "x".repeat(MAX_TEMPLATE)}]}}}),

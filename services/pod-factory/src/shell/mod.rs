@@ -67,6 +67,7 @@ impl Shell {
                 () = tokio::task::yield_now(), if pause.is_zero() => {}
                 () = tokio::time::sleep(pause), if !pause.is_zero() => {}
             }
+            let overflowing = requests.len() > requests.max_capacity() / 2;
             // Take what is waiting, and never wait for more. News goes first, so
             // that a pod which is known to be gone is not handed out.
             for news in std::iter::from_fn(|| feed.try_next()).take(MOST_NEWS) {
@@ -77,12 +78,14 @@ impl Shell {
             {
                 take(&mut factory, request);
             }
+            factory.set_backlog(!requests.is_empty(), overflowing, time::now());
             while factory.has_room()
                 && let Some(done) = jobs.try_join_next()
             {
                 factory.finish(done?, time::now());
             }
             self.carry_out(leader, factory.batch(time::now()), &mut jobs).await?;
+            factory.batch_done(time::now());
             feed.show_health(factory.view());
             self.context.health.set("ledger", factory.distrust());
             self.metrics.foreign_pods.set(factory.stranger_count() as i64);
@@ -117,6 +120,7 @@ impl Shell {
             leader.term.commit(batch.writes).await?;
             self.metrics.commit(started.elapsed(), writes);
         }
+        anyhow::ensure!(leader.term.validity()(), simmer_store::Error::Expired);
         for (Waiting { responder, .. }, answer) in batch.replies {
             match answer {
                 Ok(Answer::Claim(claim)) => responder.send::<ClaimReply>(Ok(claim)).await,

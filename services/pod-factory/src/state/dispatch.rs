@@ -22,7 +22,7 @@ impl<C: Caller> Factory<'_, C> {
                     Lane::Cold | Lane::Refill => self.create_job(&key, lane, since),
                     _ => self.pod_job(key, lane),
                 };
-                jobs.extend(job.inspect(|_| self.agenda.started(lane)));
+                jobs.extend(job.inspect(|_| self.agenda.started(lane, self.now)));
             }
         }
         jobs
@@ -81,11 +81,9 @@ impl<C: Caller> Factory<'_, C> {
         pool.creates_in_flight += 1;
         let trace =
             pool.queue.last_key_value().map(|(_, place)| place.trace.clone()).unwrap_or_default();
-        let work = Work::Create(manifest::build(
-            &key.name,
-            &target,
-            self.journal.stamp(pod.record.birth_stamp),
-        ));
+        let record = &self.pods.get(&key)?.record;
+        let (wanted, stamp) = (self.wanted(&key, record), self.journal.stamp(record.stamp));
+        let work = Work::Create(manifest::build(&key.name, &target, wanted, stamp));
         self.queue_creates(pool_key, since);
         Some(Job { pod: key, lane, work, trace })
     }

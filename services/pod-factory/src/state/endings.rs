@@ -29,8 +29,9 @@ impl<C: Caller> Factory<'_, C> {
             self.claims.remove(key);
             return self.journal.delete::<ClaimRecord>(key);
         }
-        if self.check_trusted().is_err() {
-            return;
+        if !self.may_act() || self.backlog {
+            let pause = if self.backlog { 100 } else { INTERRUPTION };
+            return self.claim_timers.set(key, Some(self.now + pause));
         }
         if claim.state() == ClaimState::Pending {
             let cause = self.why_pending(key, claim);

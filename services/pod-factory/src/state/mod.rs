@@ -86,6 +86,8 @@ pub struct Factory<'a, C> {
     now: Millis,
     /// Since when holders have surely been able to renew.
     reachable_since: Millis,
+    /// Whether requests wait that have not been taken yet. One may be a renewal.
+    backlog: bool,
 
     journal: Journal,
     claims: BTreeMap<Key, ClaimRecord>,
@@ -108,13 +110,13 @@ pub struct Factory<'a, C> {
 
 impl<'a, C: Caller> Factory<'a, C> {
     pub fn new(ledger: Ledger, view: &'a mut View, limits: Limits, seed: u64, now: Millis) -> Self {
-        let mut rng = fastrand::Rng::with_seed(seed);
         let mut factory = Self {
-            journal: Journal::new(ledger.meta, rng.u64(..)),
+            journal: Journal::new(ledger.meta),
             view,
             limits,
-            rng,
+            rng: fastrand::Rng::with_seed(seed),
             now,
+            backlog: false,
             reachable_since: now,
             claims: ledger.claims.into_iter().collect(),
             pods: ledger
@@ -184,6 +186,14 @@ impl<'a, C: Caller> Factory<'a, C> {
         self.replies.push((caller, answer));
     }
 
+    /// Says whether requests were left for a later batch, and whether any may have been turned away.
+    pub fn set_backlog(&mut self, backlog: bool, overflowing: bool, now: Millis) {
+        self.backlog = backlog;
+        if overflowing {
+            self.reachable_since = now;
+        }
+    }
+
     /// Takes in news. This needs no room: what it calls for is written by later steps.
     pub fn see(&mut self, news: News, now: Millis) {
         self.now = now;
@@ -229,6 +239,11 @@ impl<'a, C: Caller> Factory<'a, C> {
         }
     }
 
+    /// The last batch is committed and answered.
+    pub fn batch_done(&mut self, now: Millis) {
+        self.agenda.note_replies(now);
+    }
+
     /// Takes one step of one kind, if one is due.
     fn step(&mut self, turn: usize) -> bool {
         match turn % 3 {
@@ -247,7 +262,8 @@ impl<'a, C: Caller> Factory<'a, C> {
     pub fn next_wake(&self) -> Millis {
         let examine = self.pods_to_examine.first().map(|_| self.now);
         let timers = [&self.claim_timers, &self.pod_timers, &self.pool_timers].map(Timers::next);
-        let others = timers.into_iter().chain([examine, self.agenda.next_wake(self.now)]);
+        let others =
+            timers.into_iter().chain([examine, self.agenda.next_wake().filter(|_| self.may_act())]);
         others.flatten().fold(self.schedule.next(), Millis::min)
     }
 

@@ -1,7 +1,7 @@
 //! One pod's life in the ledger: named, seen, claimed, retired, forgotten.
 
 use simmer_bus::Trace;
-use simmer_model::metadata::Wanted;
+use simmer_model::metadata::{SEAL, Wanted};
 use simmer_model::{Backoff, Key, Millis, Versioned};
 use simmer_protocol::facts::Fact;
 use simmer_protocol::internal::{Cause, PodFact, PodRecord, PodState};
@@ -31,6 +31,8 @@ pub(super) struct Pod {
     /// A live GET showed that its labels have drifted out of the watcher's sight.
     pub unlisted: bool,
     pub deleted: bool,
+    /// Retired in an earlier term, which most likely deleted it.
+    pub inherited: bool,
     /// When this term created it.
     pub created_at: Option<Millis>,
     /// The last create or sighting.
@@ -48,11 +50,10 @@ pub(super) enum Need {
 }
 
 impl Pod {
-    /// An earlier term may have sent the create of a pod with no UID. A retired
-    /// pod that it did not get to delete will show up in the view.
+    /// An earlier term may have sent the create of a pod with no UID.
     pub fn loaded(record: PodRecord, now: Millis) -> Self {
-        let (in_doubt, deleted) = (record.uid.is_empty(), record.state() == PodState::Retired);
-        Self { record, in_doubt, deleted, touched_at: now, ..Self::default() }
+        let (in_doubt, inherited) = (record.uid.is_empty(), record.state() == PodState::Retired);
+        Self { record, in_doubt, inherited, touched_at: now, ..Self::default() }
     }
 }
 
@@ -94,10 +95,14 @@ impl<C: Caller> Factory<'_, C> {
             PodState::Claimed => Some(Shelf::Claimed),
             PodState::Idle if uid.is_empty() => Some(Shelf::Unborn),
             PodState::Idle => Some(match self.view.standing(key, uid) {
-                Standing::Ready if !pod.in_doubt => Shelf::Ready,
-                Standing::Reluctant if !pod.in_doubt => Shelf::Reluctant,
-                Standing::Stuck | Standing::Stranded => Shelf::Stuck,
-                _ => Shelf::Starting,
+                _ if pod.in_doubt => Shelf::Doubtful,
+                Standing::Ready => Shelf::Ready,
+                Standing::Reluctant => Shelf::Reluctant,
+                Standing::Starting => Shelf::Starting,
+                Standing::Stuck => Shelf::Stuck,
+                // The view has not caught up with its create.
+                Standing::Suspect if self.now < pod.settled_until => Shelf::Starting,
+                Standing::Suspect | Standing::Stranded => Shelf::Doubtful,
             }),
         };
         if shelf != pod.shelf {
@@ -118,6 +123,7 @@ impl<C: Caller> Factory<'_, C> {
             self.adopt(key, fact.uid().to_owned());
         }
         self.check_stranger(key);
+        self.shelve(key);
         let Some(pod) = self.pods.get(key) else { return };
         match pod.record.state() {
             PodState::Claimed => self.follow_pod(&key.sibling(&pod.record.claim), key),
@@ -170,7 +176,10 @@ impl<C: Caller> Factory<'_, C> {
             return match self.view.pod(key, uid) {
                 Some(fact) if fact.terminating => Need::Wait(None),
                 Some(_) => from(pod.settled_until, Need::Delete),
-                None if !pod.deleted && !uid.is_empty() => from(0, Need::Delete),
+                // A pod can be out of the watcher's sight, so none is forgotten without a delete.
+                None if !pod.deleted && !uid.is_empty() => {
+                    from(if pod.inherited { pod.touched_at + AFTERLIFE } else { 0 }, Need::Delete)
+                }
                 // A stale view could hide a sighting. The survey that ends it comes back here.
                 None if self.view.problem(self.now).is_some() => Need::Wait(None),
                 None => from(pod.touched_at + AFTERLIFE, Need::Forget),
@@ -199,12 +208,14 @@ impl<C: Caller> Factory<'_, C> {
     }
 
     pub(super) fn wanted(&self, key: &Key, record: &PodRecord) -> Wanted {
-        match self.claim(&key.sibling(&record.claim)) {
+        let mut wanted = match self.claim(&key.sibling(&record.claim)) {
             Some(claim) => {
                 Wanted::claimed(&record.pool, &record.revision, &claim.id, &claim.labels)
             }
             None => Wanted::idle(&record.pool, &record.revision),
-        }
+        };
+        wanted.annotations.insert(SEAL.to_owned(), self.journal.seal(key, record.stamp));
+        wanted
     }
 
     /// Whether the pod has its wanted metadata, by the newest word on it.

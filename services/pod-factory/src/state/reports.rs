@@ -59,7 +59,9 @@ impl<C: Caller> Factory<'_, C> {
             target: census.size,
             reachable: census.size.min(census.room()),
             idle: census.ready + census.old_ready,
-            starting: pool.stock.count(Shelf::COMING, Revision::Any),
+            starting: pool
+                .stock
+                .count(&[Shelf::Starting, Shelf::Stuck, Shelf::Doubtful], Revision::Any),
             claimed: census.claimed,
             outdated: census.old_ready + census.old_unready,
             waiting: census.waiting,

@@ -47,13 +47,22 @@ impl<C: Caller> Factory<'_, C> {
         let own = self.pods.get(key).filter(|pod| pod.record.uid == fact.uid());
         let known =
             self.journal.stamp(own.map_or(self.journal.meta().counter, |pod| pod.record.stamp));
-        if let Some(borne) = fact.stamp().filter(|borne| borne.is_ahead_of(known)) {
+        let is_sealed = |counter| {
+            fact.annotations.get(metadata::SEAL) == Some(&self.journal.seal(key, counter))
+        };
+        if let Some(borne) =
+            fact.stamp().filter(|borne| borne.is_ahead_of(known) && is_sealed(borne.counter))
+        {
             let why = format!(
                 "pod {key} bears the stamp {borne}, ahead of the ledger's {known}, so etcd was \
                  probably restored from a backup: no pod is offered, expired or retired"
             );
             self.journal.meta_mut().distrust.clone_from(&why);
             self.alarm(key, "ledger-distrusted", why);
+            if let Err(error) = self.check_trusted() {
+                let waiters = self.dismiss_waiters();
+                self.replies.extend(waiters.map(|caller| (caller, Err(error.clone()))));
+            }
         }
     }
 

@@ -12,6 +12,8 @@ pub enum Shelf {
     Starting,
     /// Not ready, and Kubernetes says why.
     Stuck,
+    /// Probably gone, finished or on a bad node.
+    Doubtful,
     /// Named in the ledger, and not known to exist.
     Unborn,
     Claimed,
@@ -22,9 +24,9 @@ impl Shelf {
     pub const WARM: &[Self] = &[Self::Ready, Self::Reluctant];
     pub const COMING: &[Self] = &[Self::Starting, Self::Stuck];
     /// In the order in which they are given up.
-    pub const UNREADY: &[Self] = &[Self::Unborn, Self::Stuck, Self::Starting];
+    pub const UNREADY: &[Self] = &[Self::Doubtful, Self::Unborn, Self::Stuck, Self::Starting];
     pub const UNCLAIMED: &[Self] =
-        &[Self::Unborn, Self::Stuck, Self::Starting, Self::Reluctant, Self::Ready];
+        &[Self::Doubtful, Self::Unborn, Self::Stuck, Self::Starting, Self::Reluctant, Self::Ready];
 }
 
 /// Picks pods by their template.

@@ -7,7 +7,7 @@ use simmer_model::{Backoff, Key, Millis, Mirror, Timers};
 use simmer_protocol::facts::Fact;
 use simmer_protocol::internal::{PoolFact, PoolReport, RemoveTargetRequest, Target};
 use simmer_protocol::v1;
-use simmer_resources::{Invalid, PodPoolStatus, ValidSpec};
+use simmer_resources::{Invalid, PodPoolStatus, ValidSpec, parse_spec};
 
 use crate::status;
 
@@ -50,10 +50,7 @@ struct Progress {
 }
 
 pub fn validate(fact: &PoolFact) -> Result<ValidSpec, Invalid> {
-    match serde_json::from_str(&fact.spec) {
-        Ok(spec) => ValidSpec::new(&spec),
-        Err(_) => Err(Invalid::new("spec", "is too large: keep the template under 128 KiB")),
-    }
+    ValidSpec::new(&parse_spec(&fact.spec)?)
 }
 
 impl Pools {

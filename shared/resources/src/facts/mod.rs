@@ -3,10 +3,12 @@
 mod pod;
 
 use k8s_openapi::api::core::v1::Node;
-use kube::api::{DynamicObject, ObjectMeta};
+use kube::api::ObjectMeta;
 pub use pod::pod;
 use simmer_protocol::internal::{Identity, NodeFact, PoolFact};
 use simmer_protocol::v1::Taint;
+
+use crate::RawPool;
 
 /// Kubernetes puts no bound on an object's lists and maps, and a fact must fit a NATS message.
 const MOST_ITEMS: usize = 256;
@@ -43,15 +45,18 @@ pub fn node(node: Node) -> NodeFact {
     }
 }
 
-pub fn pool(pool: DynamicObject) -> PoolFact {
-    let part =
-        |name: &str| Some(pool.data[name].to_string()).filter(|json| json.len() <= LARGEST_SPEC);
+pub fn pool(pool: RawPool) -> PoolFact {
+    let part = |json: Option<Box<serde_json::value::RawValue>>| {
+        Some(json.as_ref().map_or("null", |json| json.get()))
+            .filter(|json| json.len() <= LARGEST_SPEC)
+            .map(str::to_owned)
+    };
     PoolFact {
         identity: Some(identity(&pool.metadata)),
         generation: pool.metadata.generation.unwrap_or(0),
         created_at_ms: pool.metadata.creation_timestamp.map_or(0, |time| time.0.as_millisecond()),
-        spec: part("spec").unwrap_or_default(),
-        status: part("status").unwrap_or_default(),
+        spec: part(pool.spec).unwrap_or_default(),
+        status: part(pool.status).unwrap_or_default(),
         labels: pool.metadata.labels.into_iter().flatten().take(MOST_ITEMS).collect(),
     }
 }

@@ -201,3 +201,37 @@ fn targets_only_move_forward() {
     world.ask(Command::SetTarget(Target { term: 5, generation: 1, ..target(9) }));
     assert_eq!(world.report().target, 1);
 }
+
+#[test]
+fn nothing_expires_while_a_renewal_may_be_queued_or_turned_away() {
+    let mut world = World::new(target(1));
+    world.acquire("a", r#""ttl":"10s""#).unwrap().unwrap();
+    world.factory.set_backlog(true, false, world.now);
+    world.pass(20_000);
+    world.factory.set_backlog(false, true, world.now);
+    world.pass(9500);
+    assert_eq!(world.get("a").unwrap().state(), ClaimState::Bound);
+    world.pass(1000);
+    assert_eq!(world.get("a").unwrap().state(), ClaimState::Expired);
+}
+
+#[test]
+fn no_claim_times_out_before_the_ledger_has_been_held_against_a_view() {
+    let mut world = World::new(target(0));
+    world.acquire("a", r#""timeout":"1s""#);
+    world.watcher_is_up = false;
+    world.restart();
+    world.pass(5000);
+    assert_eq!(world.get("a").unwrap().state(), ClaimState::Pending);
+}
+
+#[test]
+fn a_claim_that_takes_an_unready_pod_never_takes_a_dead_one() {
+    let mut world = World::new(target(1));
+    let dead = world.pods.keys().next().unwrap().clone();
+    world.delete_pod(&dead);
+    world.deliver(1);
+    world.acquire("a", r#""waitFor":"WAIT_FOR_CREATED""#);
+    world.settle();
+    assert_ne!(pod_of(&world.answer("a").unwrap().unwrap()), dead);
+}

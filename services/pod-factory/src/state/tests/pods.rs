@@ -1,4 +1,4 @@
-use simmer_model::metadata::{CLAIM, POOL};
+use simmer_model::metadata::{CLAIM, POOL, STAMP};
 use simmer_model::mirror::Update;
 use simmer_protocol::facts::Fact;
 use simmer_protocol::internal::{PodFact, PodPhase, Target};
@@ -8,6 +8,7 @@ use simmer_resources::Failure;
 use super::world::{World, pod_of, target};
 use crate::command::Command;
 use crate::job::{Done, Outcome, Work};
+use crate::state::AFTERLIFE;
 use crate::view::News;
 
 #[test]
@@ -218,4 +219,27 @@ fn a_wiped_ledger_leaves_every_old_pod_alone() {
     world.settle();
     assert!(!old.contains_key(&pod_of(&world.acquire("a", "").unwrap().unwrap())));
     assert!(old.iter().all(|(key, pod)| world.pods[key] == *pod));
+}
+
+#[test]
+fn a_forged_stamp_stops_nothing_and_is_written_over() {
+    let mut world = World::new(target(1));
+    let pod = pod_of(&world.acquire("a", "").unwrap().unwrap());
+    world.settle();
+    let honest = world.pods[&pod].annotations.clone();
+    world.change_pod(&pod, |pod| pod.annotations.get_mut(STAMP).unwrap().push_str("000"));
+    world.settle();
+    assert_eq!((world.factory.distrust(), &world.pods[&pod].annotations), (None, &honest));
+}
+
+#[test]
+fn a_retired_pod_out_of_the_watchers_sight_is_deleted_after_a_restart() {
+    let mut world = World::new(target(1));
+    let pod = pod_of(&world.acquire("a", "").unwrap().unwrap());
+    world.settle();
+    world.release("a").unwrap();
+    world.change_pod(&pod, |pod| pod.labels.clear());
+    world.restart();
+    world.pass(AFTERLIFE + 1000);
+    assert!(!world.pods.contains_key(&pod) && world.record(&pod).is_none());
 }

@@ -58,7 +58,13 @@ pub struct World {
 
 fn open(store: &Records, now: Millis) -> Factory<'static, String> {
     let view = Box::leak(Box::new(View::new(30_000)));
-    Factory::new(Ledger::open(store.clone()).unwrap(), view, LIMITS, now as u64, now)
+    Factory::new(
+        Ledger::open(store.clone(), [now as u64; 3]).unwrap(),
+        view,
+        LIMITS,
+        now as u64,
+        now,
+    )
 }
 
 impl World {
@@ -100,7 +106,14 @@ impl World {
 
     pub fn snapshot(&mut self) {
         let versions = || [(String::new(), self.version)].into();
-        let (pods, nodes) = (self.pods.values().cloned().collect(), vec![self.node.clone()]);
+        let (pods, nodes) = (
+            self.pods
+                .values()
+                .filter(|pod| pod.labels.contains_key(metadata::POOL))
+                .cloned()
+                .collect(),
+            vec![self.node.clone()],
+        );
         self.factory.see(News::Pods(vec![Update::Snapshot(pods, versions())]), self.now);
         self.factory.see(News::Nodes(vec![Update::Snapshot(nodes, versions())]), self.now);
     }
@@ -115,6 +128,7 @@ impl World {
     pub fn commit(&mut self) {
         let batch = self.factory.batch(self.now);
         self.write(batch.writes);
+        self.factory.batch_done(self.now);
         self.replies.extend(batch.replies);
         self.events.extend(batch.events.into_iter().map(|event| event.kind));
         self.jobs.extend(batch.jobs);
@@ -240,9 +254,10 @@ impl World {
             Work::Patch { request, stamp } => {
                 let pod = self.pods.get(&key).filter(|pod| pod.uid() == request.uid);
                 let wanted = Stamp::parse(&request.stamp).unwrap();
-                let version = match pod
-                    .map(|pod| pod.stamp().is_some_and(|borne| borne.is_ahead_of(wanted)))
-                {
+                let superseded = |borne: Stamp<'_>| {
+                    borne.is_ahead_of(wanted) && borne.to_string() != request.seen_stamp
+                };
+                let version = match pod.map(|pod| pod.stamp().is_some_and(superseded)) {
                     None => Err(Error::new(ErrorCode::NotFound, "POD_GONE", "")),
                     Some(true) => Err(Error::new(ErrorCode::FailedPrecondition, "SUPERSEDED", "")),
                     Some(false) => Ok(self.change_pod(&key, |pod| {
@@ -294,7 +309,7 @@ impl World {
         }
     }
 
-    /// Runs until nothing more happens at this time.
+    /// Runs until nothing more happens, and waits out a rush if jobs are held for one.
     pub fn settle(&mut self) {
         for _ in 0..10_000 {
             if self.watcher_is_up {
@@ -302,7 +317,10 @@ impl World {
             }
             self.commit();
             if self.jobs.is_empty() && self.factory.next_wake() > self.now {
-                return;
+                match self.factory.agenda.next_wake().filter(|_| self.factory.may_act()) {
+                    Some(at) => self.now = at,
+                    None => return,
+                }
             }
             for job in std::mem::take(&mut self.jobs) {
                 let done = self.perform(job);

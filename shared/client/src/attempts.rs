@@ -1,0 +1,179 @@
+//! When to send a request again, and when an error is the answer. No I/O.
+//!
+//! A caller who gets any error but `UNAVAILABLE` must be able to take it that the
+//! request was not carried out, although it was sent more than once.
+
+use std::time::Duration;
+
+use simmer_bus::NO_ANSWER;
+use simmer_protocol::v1::{Error, ErrorCode};
+use tokio::time::Instant;
+
+/// A leader that steps down can drop a request that was on its way to it.
+const FIRST_RESEND: Duration = Duration::from_millis(300);
+const RESEND: Duration = Duration::from_secs(1);
+/// How long a refusal waits for the answers to other sends, one of which may have succeeded.
+const SETTLING: Duration = Duration::from_secs(3);
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+
+pub(crate) struct Attempts {
+    started: Instant,
+    give_up: Instant,
+    patience: Duration,
+    resend_at: Instant,
+    /// Sends whose answers may still come.
+    unanswered: u32,
+    /// Whether some send may have been carried out unheard.
+    in_doubt: bool,
+    settling: bool,
+    outage: Option<Outage>,
+}
+
+/// An unbroken run of errors that will pass.
+struct Outage {
+    since: Instant,
+    last: Instant,
+    pause: Duration,
+    cause: Error,
+}
+
+impl Attempts {
+    /// The request was first sent at `now`.
+    pub fn new(now: Instant, wait: Duration, patience: Duration) -> Self {
+        let patience = patience.min(Duration::from_secs(u32::MAX.into()));
+        Self {
+            started: now,
+            give_up: now + wait + patience.max(FIRST_RESEND),
+            patience,
+            resend_at: now + FIRST_RESEND,
+            unanswered: 1,
+            in_doubt: false,
+            settling: false,
+            outage: None,
+        }
+    }
+
+    /// When to call [`resend`](Self::resend), if nothing is heard before.
+    pub fn next(&self) -> Instant {
+        self.resend_at.min(self.give_up)
+    }
+
+    /// Fails if `error` is the answer.
+    pub fn hear(&mut self, error: Error, now: Instant) -> Result<(), Error> {
+        self.unanswered = self.unanswered.saturating_sub(1);
+        self.in_doubt |= self.unanswered > 0;
+        let cause = match error.code() {
+            ErrorCode::Unavailable | ErrorCode::Aborted if error.retryable => {
+                self.in_doubt = true;
+                error
+            }
+            // This refusal is made at the door, and says nothing about the other sends.
+            _ if self.in_doubt && error.reason == Error::overloaded().reason => {
+                Error::unavailable(&error.reason, &error.message)
+            }
+            ErrorCode::ResourceExhausted | ErrorCode::NotFound if self.unanswered > 0 => {
+                (self.settling, self.resend_at) = (true, now + SETTLING);
+                return Ok(());
+            }
+            _ => return Err(error),
+        };
+        let (since, pause) =
+            self.outage.take().map_or((now, FIRST_PAUSE), |outage| (outage.since, outage.pause));
+        if now >= since + self.patience {
+            return Err(cause);
+        }
+        self.resend_at = now + pause.mul_f64(0.5 + fastrand::f64() / 2.0);
+        self.outage =
+            Some(Outage { since, last: now, pause: (pause * 2).min(LONGEST_PAUSE), cause });
+        Ok(())
+    }
+
+    /// Counts one more send, or fails if the time is up.
+    pub fn resend(&mut self, now: Instant) -> Result<(), Error> {
+        // Silence after a resend means that a leader has taken it.
+        self.outage.take_if(|outage| now - outage.last >= RESEND);
+        if now >= self.give_up {
+            let silence = || {
+                Error::unavailable(
+                    NO_ANSWER,
+                    format_args!("Simmer gave no answer in {:.1?}", now - self.started),
+                )
+            };
+            return Err(self.outage.take().map_or_else(silence, |outage| outage.cause));
+        }
+        // Those sends are lost or wait for a pod. This one finds out which.
+        if std::mem::take(&mut self.settling) {
+            self.unanswered = 0;
+        }
+        self.unanswered += 1;
+        self.resend_at = now + RESEND;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PATIENCE: Duration = Duration::from_secs(15);
+
+    fn sent(times: usize) -> Attempts {
+        let mut attempts = Attempts::new(Instant::now(), Duration::from_secs(300), PATIENCE);
+        (1..times).for_each(|_| attempts.resend(attempts.next()).unwrap());
+        attempts
+    }
+
+    fn empty() -> Error {
+        Error::new(ErrorCode::ResourceExhausted, "POOL_EMPTY", "")
+    }
+
+    /// Answers every send with `error`, and returns the final error and how long it took.
+    fn refuse_all(mut attempts: Attempts, error: &Error) -> (Error, Duration) {
+        let (start, mut now) = (attempts.next(), attempts.next());
+        loop {
+            if let Err(answer) = attempts.hear(error.clone(), now) {
+                return (answer, now - start);
+            }
+            now = attempts.next();
+            attempts.resend(now).unwrap();
+        }
+    }
+
+    #[test]
+    fn the_refusal_of_the_only_send_is_the_answer() {
+        for error in [empty(), Error::overloaded()] {
+            assert_eq!(refuse_all(sent(1), &error), (error, Duration::ZERO));
+        }
+    }
+
+    #[test]
+    fn a_refusal_waits_for_other_sends_and_then_asks_again() {
+        assert_eq!(refuse_all(sent(2), &empty()), (empty(), SETTLING));
+        let mut attempts = sent(2);
+        assert_eq!(attempts.hear(empty(), attempts.next()), Ok(()));
+        assert_eq!(attempts.hear(empty(), attempts.next()), Err(empty()));
+    }
+
+    #[test]
+    fn an_ending_is_the_answer_whatever_else_was_sent() {
+        let timeout = Error::new(ErrorCode::DeadlineExceeded, "TIMEOUT", "");
+        assert_eq!(refuse_all(sent(9), &timeout), (timeout, Duration::ZERO));
+    }
+
+    #[test]
+    fn an_outage_or_an_overloaded_resend_ends_as_unavailable_after_the_patience() {
+        for error in [Error::unavailable("NO_RESPONDERS", ""), Error::overloaded()] {
+            let (answer, took) = refuse_all(sent(2), &error);
+            assert_eq!((answer.code(), answer.reason), (ErrorCode::Unavailable, error.reason));
+            assert!((PATIENCE..=PATIENCE + LONGEST_PAUSE).contains(&took));
+        }
+    }
+
+    #[test]
+    fn silence_is_resent_every_second_until_the_wait_and_the_patience_are_over() {
+        let mut attempts = sent(1);
+        let resends = std::iter::from_fn(|| attempts.resend(attempts.next()).ok()).count();
+        assert_eq!(resends, 315);
+    }
+}
