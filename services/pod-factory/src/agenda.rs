@@ -1,15 +1,19 @@
 //! Which waiting job goes next: claims first, then labels, then refill.
 //!
 //! One pod write costs Kubernetes as much as dozens of claims cost Simmer, and
-//! the two may share cores and disks. So while claims arrive back to back, jobs
+//! the two may share cores and disks. So while claims arrive in a rush, jobs
 //! that nobody waits for slow to a trickle. None is held for more than a second.
 
 use std::collections::VecDeque;
 
 use simmer_model::{Key, Millis};
 
-/// A rush is over when no claim has come for this long after the last reply.
-const RUSH_GAP: Millis = 3;
+/// Each claim adds this much pressure, and time takes it away: 250 claims a second keep it level.
+const CLAIM_PRESSURE: Millis = 4;
+/// Above this pressure there is a rush.
+const RUSH: Millis = 2 * CLAIM_PRESSURE;
+/// A rush lasts through a pause of 50 ms, so that one slow reply sets off no flood of jobs.
+const MOST_PRESSURE: Millis = RUSH + 50;
 /// In a rush, each lane that is held back starts one job this often.
 const TRICKLE: Millis = 50;
 /// A job that has waited this long is no longer held back.
@@ -51,21 +55,13 @@ struct Queue {
 #[derive(Debug, Default)]
 pub struct Agenda {
     queues: [Queue; 5],
-    /// Whether the open batch has a claim.
-    claimed: bool,
-    rush_until: Millis,
+    /// When the pressure will be zero.
+    calm_at: Millis,
 }
 
 impl Agenda {
-    pub fn note_claim(&mut self) {
-        self.claimed = true;
-    }
-
-    /// The last batch's replies have gone out.
-    pub fn note_replies(&mut self, now: Millis) {
-        if std::mem::take(&mut self.claimed) {
-            self.rush_until = now + RUSH_GAP;
-        }
+    pub fn note_claim(&mut self, now: Millis) {
+        self.calm_at = (self.calm_at.max(now) + CLAIM_PRESSURE).min(now + MOST_PRESSURE);
     }
 
     pub fn push(&mut self, lane: Lane, key: Key, since: Millis) {
@@ -100,8 +96,7 @@ impl Agenda {
         let held_until = match lane {
             Lane::Urgent | Lane::Cold => Millis::MIN,
             Lane::Chores | Lane::Refill if labels_wait => Millis::MAX,
-            _ if self.claimed => Millis::MAX,
-            _ => self.rush_until,
+            _ => self.calm_at - RUSH,
         };
         Some(held_until.min(queue.next_trickle).min(since + LONGEST_HOLD))
     }
@@ -111,12 +106,11 @@ impl Agenda {
 mod tests {
     use super::*;
 
-    fn rushed() -> Agenda {
+    fn full() -> Agenda {
         let mut agenda = Agenda::default();
         for lane in Lane::ALL {
             (0..100).for_each(|_| agenda.push(lane, Key::default(), 0));
         }
-        agenda.note_claim();
         agenda
     }
 
@@ -128,20 +122,26 @@ mod tests {
 
     #[test]
     fn a_rush_slows_only_the_jobs_that_nobody_waits_for() {
-        let mut agenda = rushed();
+        let mut agenda = full();
+        (0..100).for_each(|_| agenda.note_claim(0));
         assert_eq!(start_all(&mut agenda, 0), [32, 32, 1, 1, 1]);
+        (0..100).for_each(|_| agenda.note_claim(10));
         assert_eq!(start_all(&mut agenda, TRICKLE), [0, 0, 1, 1, 1]);
-        agenda.note_replies(TRICKLE);
-        assert_eq!(agenda.next_wake(), Some(TRICKLE + RUSH_GAP));
-        assert_eq!(
-            start_all(&mut agenda, TRICKLE + RUSH_GAP),
-            [0, 0, 30, 0, 0],
-            "labels come before refill"
-        );
+        assert_eq!(agenda.next_wake(), Some(60));
+        assert_eq!(start_all(&mut agenda, 60), [0, 0, 30, 0, 0], "labels come before refill");
+    }
+
+    #[test]
+    fn two_hundred_claims_a_second_are_no_rush() {
+        let mut agenda = full();
+        (0..=500).step_by(5).for_each(|now| agenda.note_claim(now));
+        assert_eq!(start_all(&mut agenda, 500)[2], 32);
     }
 
     #[test]
     fn an_endless_rush_starves_nothing() {
-        assert_eq!(start_all(&mut rushed(), LONGEST_HOLD), [32, 32, 32, 16, 16]);
+        let mut agenda = full();
+        (0..=LONGEST_HOLD).for_each(|now| agenda.note_claim(now));
+        assert_eq!(start_all(&mut agenda, LONGEST_HOLD), [32, 32, 32, 16, 16]);
     }
 }

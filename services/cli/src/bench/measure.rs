@@ -6,6 +6,9 @@ use std::time::{Duration, Instant};
 use futures::{StreamExt, TryStreamExt};
 use serde::Serialize;
 
+/// Before each timed part, for the servers to get over the set-up and the checks.
+const QUIET: Duration = Duration::from_secs(2);
+
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Load {
     pub samples: usize,
@@ -41,6 +44,7 @@ impl Load {
         self.together(0..singles.start, &request).await?;
 
         settle().await?;
+        tokio::time::sleep(QUIET).await;
         let mut times = Vec::with_capacity(self.samples);
         for number in singles.clone() {
             let started = Instant::now();
@@ -49,6 +53,7 @@ impl Load {
         }
 
         settle().await?;
+        tokio::time::sleep(QUIET).await;
         let started = Instant::now();
         self.together(singles.end..self.requests(), &request).await?;
         let burst_per_s = (self.burst as f64 / started.elapsed().as_secs_f64()).round();

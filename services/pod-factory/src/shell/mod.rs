@@ -51,15 +51,13 @@ impl Shell {
         let mut tasks = JoinSet::new();
         let mut requests = intake::start(leader, &self.context, &mut tasks).await?;
         let mut jobs: JoinSet<Done> = JoinSet::new();
-        let take = |factory: &mut Factory<'_, Waiting>, Incoming { command, caller, trace }| {
-            factory.request(command, caller, trace, time::now());
-        };
         loop {
             let pause = time::until(factory.next_wake());
+            let mut first = None;
             tokio::select! {
                 biased;
                 request = requests.recv() => match request {
-                    Some(request) => take(&mut factory, request),
+                    Some(request) => first = Some(request),
                     None => break,
                 },
                 Some(done) = jobs.join_next() => factory.finish(done?, time::now()),
@@ -74,9 +72,10 @@ impl Shell {
                 factory.see(news, time::now());
             }
             while factory.has_room_for_request()
-                && let Ok(request) = requests.try_recv()
+                && let Some(request) = first.take().or_else(|| requests.try_recv().ok())
             {
-                take(&mut factory, request);
+                let Incoming { command, caller, trace } = request;
+                factory.request(command, caller, trace, time::now());
             }
             factory.set_backlog(!requests.is_empty(), overflowing, time::now());
             while factory.has_room()
@@ -85,7 +84,7 @@ impl Shell {
                 factory.finish(done?, time::now());
             }
             self.carry_out(leader, factory.batch(time::now()), &mut jobs).await?;
-            factory.batch_done(time::now());
+
             feed.show_health(factory.view());
             self.context.health.set("ledger", factory.distrust());
             self.metrics.foreign_pods.set(factory.stranger_count() as i64);

@@ -16,7 +16,7 @@ const MOST_WAITERS: usize = 64;
 
 impl<C: Caller> Factory<'_, C> {
     pub(super) fn acquire(&mut self, key: Key, request: Acquire, caller: C, trace: Trace) {
-        self.agenda.note_claim();
+        self.agenda.note_claim(self.now);
         let wait_for = request.wait_for;
         let admitted = match self.claims.get(&key) {
             Some(record) => check_repeat(record, &request).and_then(|()| self.check_trusted()),

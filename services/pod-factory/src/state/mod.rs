@@ -239,11 +239,6 @@ impl<'a, C: Caller> Factory<'a, C> {
         }
     }
 
-    /// The last batch is committed and answered.
-    pub fn batch_done(&mut self, now: Millis) {
-        self.agenda.note_replies(now);
-    }
-
     /// Takes one step of one kind, if one is due.
     fn step(&mut self, turn: usize) -> bool {
         match turn % 3 {

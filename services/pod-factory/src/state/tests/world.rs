@@ -128,7 +128,7 @@ impl World {
     pub fn commit(&mut self) {
         let batch = self.factory.batch(self.now);
         self.write(batch.writes);
-        self.factory.batch_done(self.now);
+
         self.replies.extend(batch.replies);
         self.events.extend(batch.events.into_iter().map(|event| event.kind));
         self.jobs.extend(batch.jobs);
