@@ -86,6 +86,7 @@ async fn malformed_empty_and_oversized_requests_change_nothing() {
         ("default.pod.delete", json!({"name": "a"}), "UNKNOWN_VERB", ""),
         ("default.pool.capacity", json!({"name": "p"}), "UNKNOWN_VERB", ""),
         ("a/b.claim.release", json!({"id": "a"}), "BAD_NAMESPACE", ""),
+        ("default.pool.list", json!({"pageToken": "$$"}), "BAD_PAGE_TOKEN", "pageToken"),
         ("default.pool.get", json!({"name": "../secrets"}), "BAD_NAME", "name"),
         ("default.pool.scale", json!({"name": "p"}), "MISSING_FIELD", "size"),
         ("default.pool.scale", json!({"name": "p", "size": -1}), "MALFORMED", "size"),

@@ -52,6 +52,13 @@ async fn the_commands_do_the_whole_flow_with_useful_exit_codes() {
     for (arguments, code, words) in [
         ("-n ci claim python -l mode$$=a", 2, "mode$$"),
         ("-n ci scale python 201", 2, "above spec.maxSize (200)"),
+        ("-n ci claim python -l a=1 -l a=2", 2, "two values"),
+        ("--name other pools", 2, "is named simmer"),
+        (
+            "apply -f ../../docs/examples/python.yaml -f ../../docs/examples/python.yaml",
+            2,
+            "given twice",
+        ),
         ("apply -f /nonexistent", 2, "/nonexistent"),
         ("-n a.b pools", 2, "not a valid namespace"),
         ("claim python", 3, "no pool python in namespace default"),
@@ -65,7 +72,8 @@ async fn the_commands_do_the_whole_flow_with_useful_exit_codes() {
         let ran = rig.simmer(arguments).await;
         assert!(ran.code == Some(code) && ran.err.contains(words), "{arguments}: {ran:?}");
     }
-    assert_eq!(rig.simmer("-n ci delete python").await.ok(), "pool python deleted\n");
+    let partly = rig.simmer("-n ci delete nowhere python").await;
+    assert_eq!((partly.code, partly.out.as_str()), (Some(3), "pool python deleted\n"));
     let gone = rig.simmer("-n ci pools python -o json").await;
     assert_eq!(
         serde_json::from_str::<Value>(&gone.out).unwrap()["error"]["reason"],

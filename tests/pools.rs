@@ -82,6 +82,7 @@ async fn a_new_template_replaces_idle_pods_and_a_wrong_one_changes_none() {
     changed["template"]["spec"]["containers"] = json!([]);
     rig.kubectl("apply -f -", &manifest(&changed)).await.ok();
     phase(PoolPhase::Invalid, "spec.template.spec.containers is empty").await;
+    assert_eq!(rig.client.scale_pool("p", 9).await.unwrap_err().reason, "POOL_INVALID");
     eventually("a Kubernetes Event", true, async || {
         rig.kubectl("get events", "").await.ok().contains("InvalidSpec")
     })

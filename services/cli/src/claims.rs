@@ -8,11 +8,12 @@ use serde_json::json;
 use simmer_client::v1::{
     self, AcquireClaimRequest, Claim, ClaimState, ErrorCode, ListClaimsRequest, RenewClaimRequest,
 };
+use simmer_model::metadata::Pairs;
 use simmer_protocol::encoding::to_json;
 use simmer_protocol::time;
 use simmer_runtime::Signals;
 
-use crate::exit::Shown;
+use crate::exit::{self, Shown};
 use crate::{Global, output};
 
 #[derive(Debug, clap::Args)]
@@ -105,6 +106,18 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
         .ok_or("write it as KEY=VALUE")
 }
 
+fn distinct(labels: Vec<(String, String)>) -> Result<Pairs, v1::Error> {
+    let all: Pairs = labels.iter().cloned().collect();
+    match labels.iter().find(|(key, value)| all.get(key) != Some(value)) {
+        Some((key, _)) => Err(v1::Error::invalid(
+            "BAD_LABEL",
+            "labels",
+            format_args!("the label {key:?} is given two values"),
+        )),
+        None => Ok(all),
+    }
+}
+
 fn duration(text: &str) -> anyhow::Result<time::Duration> {
     Ok(humantime::parse_duration(text)?.try_into()?)
 }
@@ -123,7 +136,7 @@ impl Acquire {
         let request = AcquireClaimRequest {
             id: id.clone(),
             pool: self.pool,
-            labels: self.labels.into_iter().collect(),
+            labels: distinct(self.labels)?,
             ttl: self.ttl,
             timeout: self.timeout,
             wait_for: self.wait_for as i32,
@@ -153,37 +166,36 @@ impl Acquire {
 impl Renew {
     pub async fn run(self, global: &Global) -> anyhow::Result<()> {
         let client = global.client().await?;
-        let mut ended = Vec::new();
-        for id in self.ids {
+        exit::each(self.ids, global.output, async |id| {
             let claim = client.call(&RenewClaimRequest { id: id.clone(), ttl: self.ttl }).await?;
-            let live = claim.state().is_live();
-            global.output.show(&claim, || {
-                if live { format!("claim {id} renewed\n") } else { String::new() }
-            })?;
-            ended.extend((!live).then(|| format!("claim {id} has ended: {}", claim.message)));
-        }
-        if ended.is_empty() {
-            Ok(())
-        } else {
-            Err(Shown(ErrorCode::FailedPrecondition, ended.join("\n")).into())
-        }
+            if claim.state().is_live() {
+                return global.output.show(&claim, || format!("claim {id} renewed\n"));
+            }
+            global.output.show(&claim, String::new)?;
+            Err(Shown(
+                ErrorCode::FailedPrecondition,
+                format!("claim {id} has ended: {}", claim.message),
+            )
+            .into())
+        })
+        .await
     }
 }
 
 impl Release {
     pub async fn run(self, global: &Global) -> anyhow::Result<()> {
         let client = global.client().await?;
-        for id in &self.ids {
-            let claim = client.release(id).await?;
+        exit::each(self.ids, global.output, async |id| {
+            let claim = client.release(&id).await?;
             global.output.show(&claim, || match claim.state() {
                 ClaimState::Released if claim.pool.is_empty() => {
                     format!("claim {id} was not known, and its id is now used up\n")
                 }
                 ClaimState::Released => format!("claim {id} released\n"),
                 state => format!("claim {id} had already ended as {}\n", state.word()),
-            })?;
-        }
-        Ok(())
+            })
+        })
+        .await
     }
 }
 
@@ -200,7 +212,7 @@ impl List {
             pool: self.pool.unwrap_or_default(),
             states: states.into_iter().map(Into::into).collect(),
             pod: self.pod.unwrap_or_default(),
-            labels: self.labels.into_iter().collect(),
+            labels: distinct(self.labels)?,
             page_size: 1000,
             page_token: String::new(),
         };

@@ -26,8 +26,8 @@ pub async fn run() -> anyhow::Result<()> {
     };
     print(&format!(
         "\nThe stack is stopped and its data is removed. To try next:\n{alias}  \
-         simmer up --detach\n  simmer apply -f docs/examples/python.yaml\n  simmer claim python --id job-1\n  \
-         simmer pools\n  simmer release job-1\n  simmer bench\n  simmer down\n"
+         simmer up --detach\n  simmer apply -f docs/examples/python.yaml\n  simmer pools\n  \
+         simmer claim python --id job-1\n  simmer release job-1\n  simmer bench\n  simmer down\n"
     ))
 }
 

@@ -24,12 +24,39 @@ Exit codes:
 #[error("{1}")]
 pub struct Shown(pub ErrorCode, pub String);
 
+/// Acts on every item, also after one has failed, and reports each failure.
+/// Only Simmer being unavailable stops it.
+pub async fn each<T>(
+    items: Vec<T>,
+    format: Format,
+    act: impl AsyncFn(T) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let (mut items, mut last) = (items.into_iter(), Ok(()));
+    while let Some(item) = items.next() {
+        let Err(failure) = act(item).await else { continue };
+        let unavailable = failure
+            .downcast_ref::<Error>()
+            .is_some_and(|error| error.code() == ErrorCode::Unavailable);
+        report(std::mem::replace(&mut last, Err(failure)), format);
+        if unavailable && items.len() > 0 {
+            return anyhow::Context::context(
+                last,
+                format!("the remaining {} were not tried", items.len()),
+            );
+        }
+    }
+    last
+}
+
 pub fn report(outcome: anyhow::Result<()>, format: Format) -> ExitCode {
     let Err(failure) = outcome else { return ExitCode::SUCCESS };
     let text = format!("{failure:#}");
     eprintln!("error: {}", text.lines().map(printable).collect::<Vec<_>>().join("\n"));
     let code = if let Some(error) = failure.downcast_ref::<Error>() {
-        let reply = ErrorReply { result: Some(error_reply::Result::Error(error.clone())) };
+        let message = text.trim_end_matches(&format!(" ({})", error.reason)).to_owned();
+        let reply = ErrorReply {
+            result: Some(error_reply::Result::Error(Error { message, ..error.clone() })),
+        };
         let _ = format.show(&reply, String::new);
         error.code()
     } else if let Some(Shown(code, _)) = failure.downcast_ref() {

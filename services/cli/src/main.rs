@@ -24,7 +24,7 @@ use simmer_model::Installation;
 
 use crate::output::Format;
 
-/// Keeps Kubernetes pods warm and hands one out in about a millisecond
+/// Keeps Kubernetes pods warm and hands one out in milliseconds
 #[derive(Debug, Parser)]
 #[command(name = "simmer", version, after_help = exit::HELP)]
 struct Cli {
@@ -118,9 +118,17 @@ impl Global {
                     "no stack is running in {}: start one with `simmer up`, or pass --nats",
                     self.dir()?.display()
                 );
-                self.running_stack()?
-                    .ok_or_else(|| Error::unavailable("NO_STACK", message))?
-                    .address()?
+                let stack =
+                    self.running_stack()?.ok_or_else(|| Error::unavailable("NO_STACK", message))?;
+                if let Some(name) = self.name.as_ref().filter(|name| name.to_string() != stack.name)
+                {
+                    let message = format!(
+                        "the local stack is named {}, not {name}: drop --name, or pass --nats",
+                        stack.name
+                    );
+                    return Err(Error::invalid("BAD_NAME", "", message).into());
+                }
+                Address { creds: self.creds.clone(), ..stack.address()? }
             }
         };
         let client = Client::connect(&address).await?.with_patience(self.patience);

@@ -28,7 +28,7 @@ struct Document {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "an object with a name")]
 struct Metadata {
     name: String,
     namespace: Option<String>,
@@ -38,7 +38,10 @@ struct Metadata {
 
 /// Every pool in a YAML or JSON file, each checked as far as it can be without a cluster.
 pub fn read(bytes: &[u8]) -> Result<Vec<Manifest>, Error> {
-    let documents: Vec<Value> = serde_saphyr::from_multiple(&decode(bytes)?).map_err(bad)?;
+    // As kubectl reads it: `defaultMode: 0644` is octal.
+    let options = serde_saphyr::options! { legacy_octal_numbers: true, with_snippet: false };
+    let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(&decode(bytes)?, options)
+        .map_err(|why| bad(why.render_with_formatter(&serde_saphyr::UserMessageFormatter)))?;
     let mut objects = Vec::new();
     for mut document in documents.into_iter().filter(|document| !document.is_null()) {
         let is_list = matches!(document["kind"].as_str(), Some("List" | "PodPoolList"));
@@ -163,5 +166,13 @@ mod tests {
             let message = read(file.as_bytes()).unwrap_err().message;
             assert!(message.contains(cause), "{message}");
         }
+    }
+
+    #[test]
+    fn a_leading_zero_means_octal_as_it_does_to_kubectl() {
+        assert_eq!(
+            read(EXAMPLE.replace("size: 20", "size: 024").as_bytes()),
+            read(EXAMPLE.as_bytes())
+        );
     }
 }

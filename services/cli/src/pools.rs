@@ -1,5 +1,6 @@
 //! `simmer apply`, `scale`, `delete` and `pools`.
 
+use std::collections::HashSet;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -9,7 +10,7 @@ use simmer_client::v1::{Error, Pool, PoolPhase};
 use simmer_protocol::encoding::to_json;
 
 use crate::manifests::{self, Manifest};
-use crate::{Global, output};
+use crate::{Global, exit, output};
 
 const LARGEST_FILE: u64 = 16 << 20;
 
@@ -47,14 +48,26 @@ impl Apply {
                     .with_context(|| file.display().to_string())?,
             );
         }
+        let namespace = global.namespace.as_deref().unwrap_or("default");
+        let mut named = HashSet::new();
+        for Manifest { namespace: own, request } in &all {
+            if !named.insert((own.as_deref().unwrap_or(namespace), &request.name)) {
+                return Err(Error::invalid(
+                    "BAD_FILE",
+                    "",
+                    format_args!("pool {} is given twice", request.name),
+                )
+                .into());
+            }
+        }
         let client = global.client().await?;
-        for Manifest { namespace, request } in all {
-            let client = client.in_namespace(namespace.as_deref().unwrap_or(client.namespace()));
+        exit::each(all, global.output, async |Manifest { namespace: own, request }| {
+            let client = client.in_namespace(own.as_deref().unwrap_or(namespace));
             let pool =
                 client.call(&request).await.with_context(|| format!("pool {}", request.name))?;
-            global.output.show(&pool, || format!("pool {} applied\n", pool.name))?;
-        }
-        Ok(())
+            global.output.show(&pool, || format!("pool {} applied\n", pool.name))
+        })
+        .await
     }
 }
 
@@ -93,12 +106,12 @@ impl Scale {
 impl Delete {
     pub async fn run(self, global: &Global) -> anyhow::Result<()> {
         let client = global.client().await?;
-        for name in &self.pools {
+        exit::each(self.pools, global.output, async |name| {
             global
                 .output
-                .show(&client.delete_pool(name).await?, || format!("pool {name} deleted\n"))?;
-        }
-        Ok(())
+                .show(&client.delete_pool(&name).await?, || format!("pool {name} deleted\n"))
+        })
+        .await
     }
 }
 

@@ -77,8 +77,7 @@ impl Command {
         }
         check_claim_labels(&request.labels)?;
         if !request.page_token.is_empty() && request.page_token.parse::<ClaimId>().is_err() {
-            let message = "pageToken is not the nextPageToken of an earlier page";
-            return Err(Error::invalid("BAD_PAGE_TOKEN", "pageToken", message));
+            return Err(simmer_protocol::paging::bad_token());
         }
         request.states.sort_unstable();
         request.states.dedup();

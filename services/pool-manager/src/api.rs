@@ -83,7 +83,10 @@ impl Manager {
         pod["metadata"]["generateName"] = "simmer-check-".into();
         match self.cluster.create_pod(&key.namespace, &pod, true).await {
             Err(failure) if matches!(failure.code, Some(400 | 422)) => {
-                Err(Invalid::new("spec.template", format!("makes no valid pod: {failure}")).into())
+                let unquoted = failure.message.ends_with("of type string");
+                let hint = if unquoted { ": put that value in quotes" } else { "" };
+                Err(Invalid::new("spec.template", format!("makes no valid pod: {failure}{hint}"))
+                    .into())
             }
             Err(failure) if failure.code == Some(404) => {
                 let message = format!("there is no namespace {}: create it first", key.namespace);
@@ -98,9 +101,13 @@ impl Manager {
         let key = self.key(request, name)?;
         let size = size.ok_or_else(|| Error::missing("size"))?;
         let fact = self.live(&key).await?;
-        let spec = simmer_resources::parse_spec(&fact.spec).unwrap_or_default();
-        match spec["maxSize"].as_u64() {
-            Some(max) if u64::from(size) > max => {
+        let spec = crate::pools::validate(&fact).map_err(|why| {
+            let message =
+                format!("pool {} is invalid, so a new size would have no effect: {why}", key.name);
+            Error::new(ErrorCode::FailedPrecondition, "POOL_INVALID", message)
+        })?;
+        match spec.max_size {
+            Some(max) if size > max => {
                 let message = format!(
                     "size ({size}) is above spec.maxSize ({max}): raise maxSize or lower size"
                 );
@@ -157,6 +164,9 @@ impl Manager {
 
     fn list(&self, request: &Request) -> Result<PoolPage, Error> {
         let ListPoolsRequest { page_size, page_token } = request.decode()?;
+        if !page_token.is_empty() && check_pool_name("", &page_token).is_err() {
+            return Err(paging::bad_token());
+        }
         let after = Key::new(request.namespace()?, page_token);
         self.check_view()?;
         let (all, now) = (self.pools(), time::now());

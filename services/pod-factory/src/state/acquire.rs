@@ -35,7 +35,11 @@ impl<C: Caller> Factory<'_, C> {
         let pool_key = key.sibling(&request.pool);
         let found =
             self.pools.get_mut(&pool_key).and_then(|pool| Some((pool.target.clone()?, pool)));
-        let (target, pool) = found.ok_or_else(|| Error::pool_not_found(&pool_key).at("pool"))?;
+        let (target, pool) = found.ok_or_else(|| {
+            // The factory never hears of a pool that has had no valid spec.
+            let error = Error::pool_not_found(&pool_key).at("pool");
+            Error { message: format!("{}, or its spec is invalid", error.message), ..error }
+        })?;
         if let Some(label) =
             target.template_labels.iter().find(|label| request.labels.contains_key(*label))
         {

@@ -147,9 +147,11 @@ fn ending(found: Option<&Sighting>) -> Option<(ClaimState, Cause)> {
         PodPhase::Failed => {
             (ClaimState::Failed, "POD_FAILED", format!("the pod failed{exit}{detail}"))
         }
-        _ if *node_is_gone => {
-            (ClaimState::Lost, "NODE_DELETED", format!("node {} was deleted", fact.node))
-        }
+        _ if *node_is_gone => (
+            ClaimState::Lost,
+            "NODE_DELETED",
+            format!("the pod's node, {}, does not exist", fact.node),
+        ),
         _ => return None,
     };
     Some((state, Cause::new(reason, message)))
