@@ -8,8 +8,9 @@ use std::collections::VecDeque;
 
 use simmer_model::{Key, Millis};
 
-/// Each claim adds this much pressure, and time takes it away: 250 claims a second keep it level.
-const CLAIM_PRESSURE: Millis = 4;
+/// Each claim adds this much pressure, and time takes it away: 125 claims a second keep it level.
+/// With less, a lone caller whom the jobs have slowed down would never count as a rush.
+const CLAIM_PRESSURE: Millis = 8;
 /// Above this pressure there is a rush.
 const RUSH: Millis = 2 * CLAIM_PRESSURE;
 /// A rush lasts through a pause of 50 ms, so that one slow reply sets off no flood of jobs.
@@ -132,9 +133,9 @@ mod tests {
     }
 
     #[test]
-    fn two_hundred_claims_a_second_are_no_rush() {
+    fn a_hundred_claims_a_second_are_no_rush() {
         let mut agenda = full();
-        (0..=500).step_by(5).for_each(|now| agenda.note_claim(now));
+        (0..=500).step_by(10).for_each(|now| agenda.note_claim(now));
         assert_eq!(start_all(&mut agenda, 500)[2], 32);
     }
 
