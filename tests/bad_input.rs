@@ -7,10 +7,12 @@ use simmer_client::v1::{AcquireClaimRequest, ClaimState, ErrorCode, ErrorReply, 
 
 use crate::rig::{Rig, acquire, spec};
 
-const VERBS: [&str; 12] = [
+const VERBS: [&str; 14] = [
     "api.default.claim.acquire",
     "api.default.claim.release",
     "api.default.claim.renew",
+    "api.default.claim.update",
+    "api.default.pod.delete",
     "api.default.claim.get",
     "api.default.claim.list",
     "api.default.pool.apply",
@@ -77,13 +79,31 @@ async fn malformed_empty_and_oversized_requests_change_nothing() {
     for (verb, body, reason, field) in [
         (
             "default.claim.acquire",
-            json!({"id": "a", "pool": "p", "overrides": {}}),
+            json!({"id": "a", "pool": "p", "overrides": {"imgae": "b"}}),
             "UNKNOWN_FIELD",
-            "overrides",
+            "overrides.imgae",
+        ),
+        (
+            "default.claim.acquire",
+            json!({"id": "a", "pool": "p", "overrides": {"image": "b"}}),
+            "OVERRIDE_NOT_ALLOWED",
+            "overrides.image",
         ),
         ("default.claim.acquire", json!({"id": "a b", "pool": "p"}), "BAD_ID", "id"),
-        ("default.claim.update", json!({"id": "a"}), "UNKNOWN_VERB", ""),
-        ("default.pod.delete", json!({"name": "a"}), "UNKNOWN_VERB", ""),
+        ("default.claim.update", json!({"id": "a"}), "CLAIM_NOT_FOUND", "id"),
+        (
+            "default.claim.update",
+            json!({"id": "a", "labels": {"k": ""}, "removeLabels": ["k"]}),
+            "BAD_LABEL",
+            "removeLabels",
+        ),
+        ("default.pod.delete", json!({"name": "a"}), "POD_NOT_FOUND", "name"),
+        (
+            "default.pod.delete",
+            json!({"name": "a", "gracePeriod": "-1s"}),
+            "BAD_DURATION",
+            "gracePeriod",
+        ),
         ("default.pool.capacity", json!({"name": "p"}), "UNKNOWN_VERB", ""),
         ("a/b.claim.release", json!({"id": "a"}), "BAD_NAMESPACE", ""),
         ("default.pool.list", json!({"pageToken": "$$"}), "BAD_PAGE_TOKEN", "pageToken"),
@@ -91,7 +111,12 @@ async fn malformed_empty_and_oversized_requests_change_nothing() {
         ("default.pool.scale", json!({"name": "p"}), "MISSING_FIELD", "size"),
         ("default.pool.scale", json!({"name": "p", "size": -1}), "MALFORMED", "size"),
         ("default.pool.scale", json!({"name": "p", "size": 4_000_000_000_u32}), "BAD_SIZE", "size"),
-        ("default.pool.apply", with("reuse", json!(true)), "BAD_SPEC", "spec.reuse"),
+        (
+            "default.pool.apply",
+            with("mainContainer", json!("none")),
+            "BAD_SPEC",
+            "spec.mainContainer",
+        ),
         ("default.pool.apply", with("scaling", json!({})), "BAD_SPEC", "spec.scaling"),
         ("default.pool.apply", with("template", nameless), "BAD_SPEC", "spec.template"),
     ] {

@@ -82,6 +82,39 @@ async fn the_commands_do_the_whole_flow_with_useful_exit_codes() {
 }
 
 #[tokio::test]
+async fn a_held_claim_is_renewed_until_ctrl_c_and_its_events_can_be_followed() {
+    let rig = Rig::start().await;
+    rig.fill("p", 1).await;
+    let start = |arguments| {
+        simmer(&rig.folder, arguments)
+            .kill_on_drop(true)
+            .stdout(std::process::Stdio::piped())
+            .spawn()
+            .unwrap()
+    };
+    let (mut holder, mut follower) =
+        (start("claim p --id held --ttl 3s --hold"), start("events --count 1"));
+    let first = rig.state("held", simmer_client::v1::ClaimState::Bound).await;
+    eventually("renewals", true, async || {
+        rig.client.claim("held").await.unwrap().version > first.version + 3
+    })
+    .await;
+    let mut updates = 0..;
+    eventually("an event to be printed", true, async || {
+        rig.simmer(&format!("update held -l n={}", updates.next().unwrap())).await.ok();
+        follower.try_wait().unwrap().is_some()
+    })
+    .await;
+    let printed = String::from_utf8(follower.wait_with_output().await.unwrap().stdout).unwrap();
+    assert!(printed.contains("Z  claim held ") || printed.contains("Z  pool p "), "{printed}");
+
+    let pid = rustix::process::Pid::from_raw(holder.id().unwrap() as i32).unwrap();
+    rustix::process::kill_process(pid, Signal::INT).unwrap();
+    assert!(holder.wait().await.unwrap().success());
+    assert_eq!(rig.client.claim("held").await.unwrap().reason, "RELEASED");
+}
+
+#[tokio::test]
 async fn a_stack_keeps_its_claims_from_down_to_up_and_can_use_another_cluster() {
     let mut rig = Rig::start().await;
     rig.fill("p", 1).await;

@@ -41,14 +41,14 @@ async fn kubectl_applies_shows_and_scales_a_pool() {
     );
 
     for (field, value) in [
-        ("reuse", json!(true)),
-        ("claimsPerPod", json!(2)),
+        ("allowOverrides", json!(["everything"])),
+        ("claimsPerPod", json!(0)),
         ("scaling", json!({})),
         ("maxSize", json!(1)),
     ] {
-        let mut unbuilt = spec(2);
-        unbuilt[field] = value;
-        let refused = rig.kubectl("apply -f -", &manifest(&unbuilt)).await;
+        let mut wrong = spec(2);
+        wrong[field] = value;
+        let refused = rig.kubectl("apply -f -", &manifest(&wrong)).await;
         assert!(refused.code == Some(1) && refused.err.contains(field), "{refused:?}");
     }
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use kube::api::{Api, ListParams};
+use kube::api::{Api, ListParams, Patch};
+use serde_json::{Value, json};
 use simmer_client::v1::Claim;
 use simmer_model::metadata::CLAIM;
 
@@ -42,6 +43,31 @@ impl Rig {
         })
         .await;
         self.pod(&name).await.unwrap()
+    }
+
+    pub async fn pod_json(&self, claim: &Claim) -> Value {
+        serde_json::to_value(self.pod(&pod_name(claim)).await.unwrap()).unwrap()
+    }
+
+    /// Waits until the claim's pod has these labels and annotations, or lacks those that are null.
+    pub async fn bears(&self, claim: &Claim, expected: Value) {
+        eventually("the pod's metadata", expected.clone(), async || {
+            let metadata = self.pod_json(claim).await["metadata"].take();
+            let parts = expected.as_object().unwrap().iter().map(|(part, pairs)| {
+                let keys = pairs.as_object().unwrap().keys();
+                (part, Value::from_iter(keys.map(|key| (key, metadata[part][key].clone()))))
+            });
+            Value::from_iter(parts)
+        })
+        .await;
+    }
+
+    /// Speaks for a pod's kubelet, once the pod exists.
+    pub async fn set_status(&self, pod: &str, status: Value) {
+        let (pods, patch) =
+            (self.cluster.pods("default"), Patch::Strategic(json!({"status": status})));
+        let patched = async || pods.patch_status(pod, &Default::default(), &patch).await.is_ok();
+        eventually("the pod to take its status", true, patched).await;
     }
 
     pub async fn pod_gone(&self, claim: &Claim) {

@@ -12,7 +12,7 @@ use std::sync::Once;
 use std::time::Duration;
 
 pub use proxies::{ApiProxy, SlowLink};
-pub use requests::{Events, acquire, pod_name, spec};
+pub use requests::{Events, acquire, pod_name, request, spec, spec_with};
 use simmer_client::Client;
 pub use simmer_local_stack::Signal;
 use simmer_local_stack::{Stack, wait_for};
@@ -65,15 +65,21 @@ pub async fn run(command: &mut Command, input: &str) -> Ran {
     Ran { code: output.status.code(), out: text(output.stdout), err: text(output.stderr) }
 }
 
-/// The `simmer` command, deaf to the developer's own settings.
 pub fn simmer(folder: &TempDir, arguments: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_simmer"));
+    let mut command = isolated(folder, env!("CARGO_BIN_EXE_simmer"));
+    command.args(arguments.split_whitespace());
+    command
+}
+
+/// A command that is deaf to the developer's own settings.
+fn isolated(folder: &TempDir, program: &str) -> Command {
+    let mut command = Command::new(program);
     for (name, _) in
         std::env::vars().filter(|(name, _)| name.starts_with("SIMMER_") && name != "SIMMER_CACHE")
     {
         command.env_remove(name);
     }
-    command.env("XDG_STATE_HOME", folder.path()).args(arguments.split_whitespace());
+    command.env("XDG_STATE_HOME", folder.path());
     command
 }
 
@@ -140,6 +146,19 @@ impl Rig {
             .arg("--cache-dir")
             .arg(self.folder.path().join("kubectl"));
         run(command.args(arguments.split_whitespace()), input).await
+    }
+
+    /// A line for a shell, in which `simmer` and `kubectl` are this stack's.
+    pub fn shell(&self, line: &str) -> Command {
+        let tools = r#"simmer() { "$BINARY" "$@"; }; kubectl() { "$KUBECTL" "$@"; }"#;
+        let mut command = isolated(&self.folder, "bash");
+        command
+            .args(["-o", "pipefail", "-c", &format!("{tools}; {line}")])
+            .env("BINARY", env!("CARGO_BIN_EXE_simmer"))
+            .env("KUBECTL", &self.stack.kubectl)
+            .env("KUBECACHEDIR", self.folder.path().join("kubectl"))
+            .env("KUBECONFIG", &self.stack.kubeconfig);
+        command
     }
 
     /// Every record of the ledger.

@@ -22,6 +22,19 @@ pub fn acquire(id: &str, pool: &str) -> AcquireClaimRequest {
     AcquireClaimRequest { id: id.into(), pool: pool.into(), ..Default::default() }
 }
 
+/// A plain pool's spec with more fields.
+pub fn spec_with(size: u32, more: Value) -> Value {
+    let mut spec = spec(size);
+    json_patch::merge(&mut spec, &more);
+    spec
+}
+
+/// An acquire with more fields, in JSON.
+pub fn request(id: &str, pool: &str, mut more: Value) -> AcquireClaimRequest {
+    json_patch::merge(&mut more, &json!({"id": id, "pool": pool}));
+    simmer_protocol::Encoding::Json.decode_request(more.to_string().as_bytes()).unwrap()
+}
+
 pub fn pod_name(claim: &Claim) -> String {
     claim.pod.as_ref().unwrap().name.clone()
 }
@@ -65,6 +78,10 @@ impl Rig {
 
     pub async fn claim(&self, id: &str, pool: &str) -> Claim {
         self.client.acquire(acquire(id, pool)).await.unwrap()
+    }
+
+    pub async fn claim_with(&self, id: &str, pool: &str, more: Value) -> Claim {
+        self.client.acquire(request(id, pool, more)).await.unwrap()
     }
 
     /// Claims `count` pods at once, and checks that they are distinct.

@@ -4,7 +4,9 @@
 mod bench;
 mod claims;
 mod demo;
+mod events;
 mod exit;
+mod files;
 mod local;
 mod manifests;
 mod output;
@@ -45,20 +47,26 @@ enum Command {
     Demo,
     /// Create or update pools from files
     Apply(pools::Apply),
-    /// Set how many pods a pool keeps waiting
+    /// Set how many pods a pool keeps
     Scale(pools::Scale),
     /// Delete pools; their claims run to their end
     Delete(pools::Delete),
     /// List pools, or show one
     Pools(pools::List),
     /// Claim a pod
-    Claim(claims::Acquire),
+    Claim(Box<claims::Acquire>),
     /// Count claims' TTL from now
     Renew(claims::Renew),
-    /// End claims, and delete their pods
+    /// Change a claim's labels or annotations, or report its status
+    Update(claims::Update),
+    /// End claims; a pod that is not reused is deleted
     Release(claims::Release),
+    /// Retire pods by name, and end their claims
+    DeletePod(claims::DeletePod),
     /// List claims, or show one
     Claims(claims::List),
+    /// Follow the namespace's claims, pools and alarms
+    Events(events::Follow),
     /// Show the services, their leaders and their problems
     Status,
     /// Measure a claim against a pod PATCH and against the floor
@@ -155,6 +163,9 @@ fn main() -> ExitCode {
             Command::Renew(renew) => renew.run(&global).await,
             Command::Release(release) => release.run(&global).await,
             Command::Claims(list) => list.run(&global).await,
+            Command::Update(update) => update.run(&global).await,
+            Command::DeletePod(delete) => delete.run(&global).await,
+            Command::Events(follow) => follow.run(&global).await,
             Command::Status => status::run(&global).await,
             Command::Bench(bench) => bench.run(&global).await,
         }

@@ -9,6 +9,8 @@ use simmer_protocol::call::{check_labels, check_pool_name};
 use simmer_protocol::encoding;
 use simmer_resources::ValidSpec;
 
+use crate::files::{self, bad};
+
 const API_VERSION: &str = "simmer.dev/v1";
 /// What the API server adds, so that the output of `kubectl get -o yaml` can be applied.
 const SERVER_SET: [&str; 5] =
@@ -38,12 +40,8 @@ struct Metadata {
 
 /// Every pool in a YAML or JSON file, each checked as far as it can be without a cluster.
 pub fn read(bytes: &[u8]) -> Result<Vec<Manifest>, Error> {
-    // As kubectl reads it: `defaultMode: 0644` is octal.
-    let options = serde_saphyr::options! { legacy_octal_numbers: true, with_snippet: false };
-    let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(&decode(bytes)?, options)
-        .map_err(|why| bad(why.render_with_formatter(&serde_saphyr::UserMessageFormatter)))?;
     let mut objects = Vec::new();
-    for mut document in documents.into_iter().filter(|document| !document.is_null()) {
+    for mut document in files::documents(bytes)? {
         let is_list = matches!(document["kind"].as_str(), Some("List" | "PodPoolList"));
         match document.get_mut("items").filter(|_| is_list) {
             Some(Value::Array(items)) => objects.append(items),
@@ -61,23 +59,6 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Manifest>, Error> {
         })
     });
     numbered.collect()
-}
-
-/// UTF-8, or the UTF-16 that PowerShell's `>` writes.
-fn decode(bytes: &[u8]) -> Result<String, Error> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = rest.as_chunks();
-        String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>())
-            .ok()
-            .filter(|_| odd.is_empty())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
-    };
-    text.filter(|text| !text.contains('\0'))
-        .ok_or_else(|| bad("it is not UTF-8 text: save it as UTF-8"))
 }
 
 fn manifest(object: Value) -> Result<Manifest, Error> {
@@ -116,10 +97,6 @@ fn manifest(object: Value) -> Result<Manifest, Error> {
         &request.spec.as_ref().map(encoding::from_struct).unwrap_or_default(),
     )?;
     Ok(Manifest { namespace: metadata.namespace, request })
-}
-
-fn bad(why: impl std::fmt::Display) -> Error {
-    Error::invalid("BAD_FILE", "", why)
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! Results as tables, JSON or YAML.
 
 use std::io::{ErrorKind, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::Value;
 use simmer_model::Millis;
@@ -29,12 +30,22 @@ impl Format {
     }
 }
 
+static CLOSED: AtomicBool = AtomicBool::new(false);
+
+/// Whether the reader has gone, so that a command with no end should stop.
+pub fn is_closed() -> bool {
+    CLOSED.load(Ordering::Relaxed)
+}
+
 /// A reader that has seen enough, such as `head`, is no failure.
 pub fn print(text: &str) -> anyhow::Result<()> {
     let mut out = std::io::stdout().lock();
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
         Err(why) if why.kind() != ErrorKind::BrokenPipe => Err(why.into()),
-        _ => Ok(()),
+        written => {
+            CLOSED.store(written.is_err(), Ordering::Relaxed);
+            Ok(())
+        }
     }
 }
 

@@ -1,7 +1,6 @@
 //! `simmer apply`, `scale`, `delete` and `pools`.
 
 use std::collections::HashSet;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
@@ -10,9 +9,7 @@ use simmer_client::v1::{Error, Pool, PoolPhase};
 use simmer_protocol::encoding::to_json;
 
 use crate::manifests::{self, Manifest};
-use crate::{Global, exit, output};
-
-const LARGEST_FILE: u64 = 16 << 20;
+use crate::{Global, exit, files, output};
 
 #[derive(Debug, clap::Args)]
 pub struct Apply {
@@ -72,26 +69,13 @@ impl Apply {
 }
 
 fn read(file: &Path, namespace: Option<&str>) -> Result<Vec<Manifest>, Error> {
-    let bad = |why: String| Error::invalid("BAD_FILE", "", why);
-    let source: std::io::Result<Box<dyn Read>> = if file == "-" {
-        Ok(Box::new(std::io::stdin()))
-    } else {
-        std::fs::File::open(file).map(|file| Box::new(file) as _)
-    };
-    let mut bytes = Vec::new();
-    source
-        .and_then(|source| source.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
-        .map_err(|why| bad(why.to_string()))?;
-    if bytes.len() as u64 > LARGEST_FILE {
-        return Err(bad(format!("it is larger than {} MiB", LARGEST_FILE >> 20)));
-    }
-    let manifests = manifests::read(&bytes)?;
+    let manifests = manifests::read(&files::read(file)?)?;
     let mut named =
         manifests.iter().filter_map(|manifest| manifest.namespace.as_deref().zip(namespace));
     match named.find(|(own, asked)| own != asked) {
-        Some((own, asked)) => {
-            Err(bad(format!("it names namespace {own}, and the command {asked}: drop one of them")))
-        }
+        Some((own, asked)) => Err(files::bad(format!(
+            "it names namespace {own}, and the command {asked}: drop one of them"
+        ))),
         None => Ok(manifests),
     }
 }

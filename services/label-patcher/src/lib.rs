@@ -24,7 +24,7 @@ use tracing::Instrument;
 use crate::patch::Verdict;
 
 const MOST_IN_FLIGHT: usize = 256;
-/// The guess, and two patches made from a fresh read.
+/// The guess or a read, and two patches made from a fresh read.
 const ATTEMPTS: usize = 3;
 
 /// Writes each pod's labels and annotations for the pod-factory
@@ -79,19 +79,24 @@ async fn apply(cluster: &Cluster, wanted: &PatchRequest) -> Result<Patched, Erro
     let mut operations = patch::guess(wanted);
     let mut refusal = "the pod's metadata does not stay as it was written".to_owned();
     for _ in 0..ATTEMPTS {
-        let patch = Patch::Json::<()>(operations);
-        let meta = match call(pods.patch_metadata(&wanted.name, &params, &patch)).await {
-            Ok(pod) => Some(pod.metadata),
-            // A failed test is a bare 422, so read the pod to learn why.
-            Err(failure) if matches!(failure.code, Some(404 | 409 | 422)) => {
-                refusal = failure.message;
-                find(pods.get_metadata(&wanted.name)).await?.map(|pod| pod.metadata)
+        let mut patched = None;
+        if let Some(patch) = operations.map(Patch::Json::<()>) {
+            match call(pods.patch_metadata(&wanted.name, &params, &patch)).await {
+                Ok(pod) => patched = Some(pod),
+                // A failed test is a bare 422, so read the pod to learn why.
+                Err(failure) if matches!(failure.code, Some(404 | 409 | 422)) => {
+                    refusal = failure.message;
+                }
+                Err(failure) => return Err(failure.into()),
             }
-            Err(failure) => return Err(failure.into()),
+        }
+        let pod = match patched {
+            None => find(pods.get_metadata(&wanted.name)).await?,
+            patched => patched,
         };
-        let meta = meta.unwrap_or_default();
+        let meta = pod.map(|pod| pod.metadata).unwrap_or_default();
         operations = match patch::judge(wanted, &meta) {
-            Verdict::Patch(operations) => operations,
+            Verdict::Patch(operations) => Some(operations),
             Verdict::Done => return Ok(Patched { version: facts::identity(&meta).version }),
             Verdict::Gone => {
                 return Err(Error::new(ErrorCode::NotFound, "POD_GONE", "the pod is gone"));

@@ -1,11 +1,11 @@
 //! The guarded patch for one pod. No I/O.
 
 use json_patch::jsonptr::PointerBuf;
-use json_patch::{AddOperation, Patch, PatchOperation, TestOperation};
+use json_patch::{AddOperation, Patch, PatchOperation, RemoveOperation, TestOperation};
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 use simmer_model::Stamp;
-use simmer_model::metadata::{Pairs, STAMP, includes};
+use simmer_model::metadata::{Metadata, STAMP, includes};
 use simmer_protocol::internal::PatchRequest;
 
 #[derive(Debug, PartialEq)]
@@ -17,9 +17,10 @@ pub enum Verdict {
     Patch(Patch),
 }
 
-/// The patch for a pod that is as the pod-factory last saw it.
-pub fn guess(wanted: &PatchRequest) -> Patch {
-    build(wanted, vec![test(&["annotations", STAMP], &wanted.seen_stamp)])
+/// The patch for a pod that is as the pod-factory last saw it, unless keys may have to go.
+pub fn guess(wanted: &PatchRequest) -> Option<Patch> {
+    (!wanted.read_first)
+        .then(|| build(wanted, vec![test(&["annotations", STAMP], &wanted.seen_stamp)]))
 }
 
 /// What to do about a pod that was just read.
@@ -27,15 +28,24 @@ pub fn judge(wanted: &PatchRequest, pod: &ObjectMeta) -> Verdict {
     if pod.uid.as_ref() != Some(&wanted.uid) {
         return Verdict::Gone;
     }
-    let none = Pairs::new();
-    let (labels, annotations) =
-        (pod.labels.as_ref().unwrap_or(&none), pod.annotations.as_ref().unwrap_or(&none));
+    let found = Metadata {
+        labels: pod.labels.clone().unwrap_or_default(),
+        annotations: pod.annotations.clone().unwrap_or_default(),
+    };
+    let Metadata { labels, annotations } = &found;
     let borne = annotations.get(STAMP);
     let stamps = borne.and_then(|stamp| Stamp::parse(stamp)).zip(Stamp::parse(&wanted.stamp));
-    if stamps.is_some_and(|(borne, wanted)| borne.is_ahead_of(wanted)) {
+    // A later stamp that the pod-factory has seen and does not believe is forged.
+    if stamps.is_some_and(|(borne, wanted)| borne.is_ahead_of(wanted))
+        && borne != Some(&wanted.seen_stamp)
+    {
         return Verdict::Superseded;
     }
+    let leftovers =
+        Metadata { labels: wanted.labels.clone(), annotations: wanted.annotations.clone() }
+            .leftovers(&found);
     if borne == Some(&wanted.stamp)
+        && leftovers.iter().all(|keys| keys.is_empty())
         && includes(labels, &wanted.labels)
         && includes(annotations, &wanted.annotations)
     {
@@ -46,8 +56,10 @@ pub fn judge(wanted: &PatchRequest, pod: &ObjectMeta) -> Verdict {
     if borne.is_none() || labels.is_empty() {
         first.push(test(&["resourceVersion"], pod.resource_version.as_deref().unwrap_or_default()));
     }
-    for (name, pairs) in [("labels", labels), ("annotations", annotations)] {
+    let parts = [("labels", labels), ("annotations", annotations)];
+    for ((name, pairs), leftovers) in parts.into_iter().zip(leftovers) {
         first.extend(pairs.is_empty().then(|| add(&[name], json!({}))));
+        first.extend(leftovers.into_iter().map(|key| remove(&[name, key])));
     }
     Verdict::Patch(build(wanted, first))
 }
@@ -68,6 +80,10 @@ fn test(path: &[&str], value: &str) -> PatchOperation {
 
 fn add(path: &[&str], value: Value) -> PatchOperation {
     PatchOperation::Add(AddOperation { path: pointer(path), value })
+}
+
+fn remove(path: &[&str]) -> PatchOperation {
+    PatchOperation::Remove(RemoveOperation { path: pointer(path) })
 }
 
 fn pointer(path: &[&str]) -> PointerBuf {
@@ -99,11 +115,11 @@ mod tests {
     #[test]
     fn the_guess_lands_only_on_the_pod_and_stamp_that_it_was_made_for() {
         let mut right = pod("u", "l:1");
-        json_patch::patch(&mut right, &guess(&wanted())).unwrap();
+        json_patch::patch(&mut right, &guess(&wanted()).unwrap()).unwrap();
         assert_eq!(verdict(&right), Verdict::Done);
         assert_eq!(right["metadata"]["labels"]["other"], "x");
         for mut wrong in [pod("v", "l:1"), pod("u", "l:9")] {
-            assert!(json_patch::patch(&mut wrong, &guess(&wanted())).is_err());
+            assert!(json_patch::patch(&mut wrong, &guess(&wanted()).unwrap()).is_err());
         }
     }
 
@@ -123,5 +139,19 @@ mod tests {
             json_patch::patch(&mut pod, &patch).unwrap();
             assert_eq!(verdict(&pod), Verdict::Done);
         }
+    }
+
+    #[test]
+    fn the_keys_of_claims_that_have_gone_are_taken_off_and_no_others() {
+        let mut used = pod("u", "l:4");
+        used["metadata"]["labels"] = json!({"other": "x", "a.io/b": "1", "simmer.dev/claim": "c"});
+        used["metadata"]["annotations"]["simmer.dev/claim-labels"] = json!("a.io/b,missing");
+        let Verdict::Patch(patch) = verdict(&used) else { panic!("no patch") };
+        json_patch::patch(&mut used, &patch).unwrap();
+        assert_eq!(
+            used["metadata"]["labels"],
+            json!({"other": "x", "simmer.dev/state": "claimed"})
+        );
+        assert_eq!(used["metadata"]["annotations"], json!({STAMP: "l:5"}));
     }
 }

@@ -20,11 +20,13 @@ const TRICKLE: Millis = 50;
 /// A job that has waited this long is no longer held back.
 const LONGEST_HOLD: Millis = 1000;
 
-/// The first three queue pods, and the last two pools.
+/// The first four queue pods, and the last two pools.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
-    /// A patch or a live GET that a claim waits for.
+    /// A patch, a resize or a live GET that a claim waits for.
     Urgent,
+    /// Creates of made-to-order pods.
+    Orders,
     Labels,
     /// Deletes, and live GETs of idle pods.
     Chores,
@@ -34,12 +36,13 @@ pub enum Lane {
 }
 
 impl Lane {
-    pub const ALL: [Self; 5] = [Self::Urgent, Self::Cold, Self::Labels, Self::Chores, Self::Refill];
+    pub const ALL: [Self; 6] =
+        [Self::Urgent, Self::Cold, Self::Orders, Self::Labels, Self::Chores, Self::Refill];
 
     /// How many of its jobs may be in flight.
     fn width(self) -> usize {
         match self {
-            Self::Urgent | Self::Labels | Self::Cold => 32,
+            Self::Urgent | Self::Labels | Self::Cold | Self::Orders => 32,
             Self::Chores | Self::Refill => 16,
         }
     }
@@ -55,7 +58,7 @@ struct Queue {
 
 #[derive(Debug, Default)]
 pub struct Agenda {
-    queues: [Queue; 5],
+    queues: [Queue; 6],
     /// When the pressure will be zero.
     calm_at: Millis,
 }
@@ -95,7 +98,7 @@ impl Agenda {
         let (_, since) = queue.entries.front().filter(|_| queue.in_flight < lane.width())?;
         let labels_wait = !self.queues[Lane::Labels as usize].entries.is_empty();
         let held_until = match lane {
-            Lane::Urgent | Lane::Cold => Millis::MIN,
+            Lane::Urgent | Lane::Cold | Lane::Orders => Millis::MIN,
             Lane::Chores | Lane::Refill if labels_wait => Millis::MAX,
             _ => self.calm_at - RUSH,
         };
@@ -115,7 +118,7 @@ mod tests {
         agenda
     }
 
-    fn start_all(agenda: &mut Agenda, now: Millis) -> [usize; 5] {
+    fn start_all(agenda: &mut Agenda, now: Millis) -> [usize; 6] {
         Lane::ALL.map(|lane| {
             std::iter::from_fn(|| agenda.pop(lane, now).map(|_| agenda.started(lane, now))).count()
         })
@@ -125,24 +128,24 @@ mod tests {
     fn a_rush_slows_only_the_jobs_that_nobody_waits_for() {
         let mut agenda = full();
         (0..100).for_each(|_| agenda.note_claim(0));
-        assert_eq!(start_all(&mut agenda, 0), [32, 32, 1, 1, 1]);
+        assert_eq!(start_all(&mut agenda, 0), [32, 32, 32, 1, 1, 1]);
         (0..100).for_each(|_| agenda.note_claim(10));
-        assert_eq!(start_all(&mut agenda, TRICKLE), [0, 0, 1, 1, 1]);
+        assert_eq!(start_all(&mut agenda, TRICKLE), [0, 0, 0, 1, 1, 1]);
         assert_eq!(agenda.next_wake(), Some(60));
-        assert_eq!(start_all(&mut agenda, 60), [0, 0, 30, 0, 0], "labels come before refill");
+        assert_eq!(start_all(&mut agenda, 60), [0, 0, 0, 30, 0, 0], "labels come before refill");
     }
 
     #[test]
     fn a_hundred_claims_a_second_are_no_rush() {
         let mut agenda = full();
         (0..=500).step_by(10).for_each(|now| agenda.note_claim(now));
-        assert_eq!(start_all(&mut agenda, 500)[2], 32);
+        assert_eq!(start_all(&mut agenda, 500)[3], 32);
     }
 
     #[test]
     fn an_endless_rush_starves_nothing() {
         let mut agenda = full();
         (0..=LONGEST_HOLD).for_each(|now| agenda.note_claim(now));
-        assert_eq!(start_all(&mut agenda, LONGEST_HOLD), [32, 32, 32, 16, 16]);
+        assert_eq!(start_all(&mut agenda, LONGEST_HOLD), [32, 32, 32, 32, 16, 16]);
     }
 }

@@ -27,8 +27,11 @@ pub enum Work {
         request: PatchRequest,
         stamp: u64,
     },
+    /// A strategic merge patch.
+    Resize(serde_json::Value),
     Delete {
         uid: String,
+        grace_seconds: Option<u32>,
     },
 }
 
@@ -52,6 +55,7 @@ pub enum Outcome {
         stamp: u64,
         version: Result<u64, Error>,
     },
+    Resized(Result<(), Failure>),
     Deleted(Result<(), Failure>),
 }
 

@@ -2,16 +2,20 @@
 
 use std::collections::BTreeMap;
 
+use hmac::{Hmac, KeyInit, Mac};
 use prost::Message;
+use sha2::Sha256;
 use simmer_model::{Key, Stamp, digest};
-use simmer_protocol::internal::{ClaimRecord, LedgerMeta, PodRecord, Target};
+use simmer_protocol::internal::{ClaimRecord, LedgerMeta, OrderRecord, PodRecord, Target};
 use simmer_store::{MAX_BYTES, MAX_WRITES, Records, Write};
 
-const FORMAT: u32 = 1;
+/// Format 1 has no shared pods and no orders, and its records read as they are.
+/// Its own release would give a shared pod away, so it must not open this one.
+const FORMAT: u32 = 2;
 const META: &str = "meta";
 
 /// No step writes more keys or bytes than these, the `meta` key included.
-const STEP_WRITES: usize = 4;
+const STEP_WRITES: usize = 6;
 pub const STEP_BYTES: usize = 320 << 10;
 /// Requests leave this many of a transaction's writes to the factory's own work.
 const RESERVED_WRITES: usize = 16;
@@ -33,6 +37,10 @@ impl Record for ClaimRecord {
     const FOLDER: &'static str = "claims";
 }
 
+impl Record for OrderRecord {
+    const FOLDER: &'static str = "orders";
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
     #[error(
@@ -50,6 +58,7 @@ pub struct Ledger {
     pub targets: Vec<(Key, Target)>,
     pub pods: Vec<(Key, PodRecord)>,
     pub claims: Vec<(Key, ClaimRecord)>,
+    pub orders: Vec<(Key, OrderRecord)>,
 }
 
 impl Ledger {
@@ -61,7 +70,7 @@ impl Ledger {
                 LedgerMeta { format: FORMAT, id, secret: secret.concat(), ..LedgerMeta::default() }
             }
             Some(Ok(meta)) if meta.format > FORMAT => return Err(OpenError::Newer(meta.format)),
-            Some(Ok(meta)) if !meta.id.is_empty() => meta,
+            Some(Ok(meta)) if !meta.id.is_empty() => LedgerMeta { format: FORMAT, ..meta },
             _ => return Err(OpenError::Damaged(META.to_owned())),
         };
         let mut ledger = Self { meta, ..Self::default() };
@@ -79,6 +88,7 @@ impl Ledger {
             Target::FOLDER => self.targets.push((key, Target::decode(bytes).ok()?)),
             PodRecord::FOLDER => self.pods.push((key, PodRecord::decode(bytes).ok()?)),
             ClaimRecord::FOLDER => self.claims.push((key, ClaimRecord::decode(bytes).ok()?)),
+            OrderRecord::FOLDER => self.orders.push((key, OrderRecord::decode(bytes).ok()?)),
             _ => return None,
         }
         Some(())
@@ -95,7 +105,7 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// The first commit writes `meta`, which a new ledger needs.
+    /// The first commit writes `meta`, which a new or upgraded ledger needs.
     pub fn new(meta: LedgerMeta) -> Self {
         Self { meta, writes: BTreeMap::new(), bytes: 0, meta_changed: true, stamped: false }
     }
@@ -118,6 +128,15 @@ impl Journal {
     pub fn seal(&self, pod: &Key, counter: u64) -> String {
         let parts = [&self.meta.secret, &pod.namespace, &pod.name, &counter.to_string()];
         format!("{:016x}", digest(parts.map(String::as_str)))
+    }
+
+    /// A pod's token. It follows from the ledger's random secret, so it is stored nowhere.
+    pub fn token(&self, pod: &Key, birth_stamp: u64) -> String {
+        // HMAC takes a key of any length.
+        let Ok(mac) = Hmac::<Sha256>::new_from_slice(self.meta.secret.as_bytes()) else {
+            return String::new();
+        };
+        hex(&mac.chain_update(format!("token {pod} {birth_stamp}")).finalize().into_bytes())
     }
 
     /// The counter for pods stamped in this commit. Other commits leave it alone, so a
@@ -160,6 +179,10 @@ impl Journal {
     }
 }
 
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -173,7 +196,7 @@ mod tests {
     #[test]
     fn a_newer_or_damaged_ledger_is_refused_whole() {
         assert!(with_meta(FORMAT, &[("pods/ns/a", b"")]).is_ok());
-        assert!(matches!(with_meta(FORMAT + 1, &[("moves/ns/a", b"")]), Err(OpenError::Newer(2))));
+        assert!(matches!(with_meta(FORMAT + 1, &[("moves/ns/a", b"")]), Err(OpenError::Newer(3))));
         for record in [("pods/ns/a", &b"\xff"[..]), ("moves/ns/a", b""), ("pods", b"")] {
             assert!(
                 matches!(with_meta(FORMAT, &[record]), Err(OpenError::Damaged(key)) if key == record.0)

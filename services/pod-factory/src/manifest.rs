@@ -1,9 +1,14 @@
 //! The name and the JSON of a new pod.
 
 use serde_json::{Value, json};
-use simmer_model::Stamp;
-use simmer_model::metadata::{STAMP, Wanted};
-use simmer_protocol::internal::Target;
+use sha2::{Digest, Sha256};
+use simmer_model::Key;
+use simmer_model::metadata::Metadata;
+
+use crate::ledger::hex;
+use crate::order::change_container;
+
+const TOKEN_VARIABLE: &str = "SIMMER_POD_TOKEN_SHA256";
 
 /// No vowels, so no words.
 const SUFFIX_LETTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
@@ -27,26 +32,36 @@ pub fn is_template(json: &str) -> bool {
     })
 }
 
-pub fn build(name: &str, target: &Target, wanted: Wanted, stamp: Stamp<'_>) -> Value {
-    let mut pod: Value = serde_json::from_str(&target.template).unwrap_or_default();
+/// What a new pod is made from: its pool's template, or its claim's order.
+pub struct Design<'a> {
+    pub template: Value,
+    pub namespace_uid: &'a str,
+    pub main_container: &'a str,
+}
+
+pub fn build(key: &Key, design: Design<'_>, wanted: Metadata, token: Option<String>) -> Value {
+    let mut pod = design.template;
     pod["apiVersion"] = "v1".into();
     pod["kind"] = "Pod".into();
+    if let Some(token) = token {
+        let env = json!([{"name": TOKEN_VARIABLE, "value": hex(&Sha256::digest(token))}]);
+        change_container(&mut pod["spec"], design.main_container, json!({"env": env}));
+    }
     let metadata = &mut pod["metadata"];
-    metadata["name"] = name.into();
+    metadata["name"] = key.name.as_str().into();
     // With the pool as owner, garbage collection would take held pods with it. With
     // no controller, a ReplicaSet could adopt the pod, and `kubectl drain` would refuse.
     metadata["ownerReferences"] = json!([{
         "apiVersion": "v1",
         "kind": "Namespace",
-        "name": target.namespace,
-        "uid": target.namespace_uid,
+        "name": key.namespace,
+        "uid": design.namespace_uid,
         "controller": true,
     }]);
-    let Wanted { labels, annotations } = wanted;
+    let Metadata { labels, annotations } = wanted;
     for (part, pairs) in [("labels", labels), ("annotations", annotations)] {
         pairs.into_iter().for_each(|(key, value)| metadata[part][key] = value.into());
     }
-    metadata["annotations"][STAMP] = stamp.to_string().into();
     pod
 }
 
@@ -62,14 +77,14 @@ mod tests {
 
     #[test]
     fn the_templates_own_metadata_stays() {
-        let template =
-            json!({"metadata": {"labels": {"app": "a"}}, "spec": {"future": 1}}).to_string();
-        let target = Target { pool: "p".into(), template, ..Default::default() };
-        let pod = build("p-1", &target, Wanted::idle("p", "r"), Stamp { ledger: "l", counter: 3 });
+        let template = json!({"metadata": {"labels": {"app": "a"}}, "spec": {"future": 1}});
+        assert!(
+            is_template(&template.to_string()) && !is_template(r#"{"metadata":{"labels":[]}}"#)
+        );
+        let design = Design { template, namespace_uid: "u", main_container: "main" };
+        let pod = build(&Key::new("ns", "p-1"), design, Metadata::idle("p", "r"), None);
         assert_eq!(pod["metadata"]["labels"]["app"], "a");
         assert_eq!(pod["metadata"]["labels"]["simmer.dev/pool"], "p");
-        assert_eq!(pod["metadata"]["annotations"][STAMP], "l:3");
         assert_eq!(pod["spec"], json!({"future": 1}));
-        assert!(is_template(&target.template) && !is_template(r#"{"metadata":{"labels":[]}}"#));
     }
 }

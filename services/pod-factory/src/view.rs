@@ -28,7 +28,8 @@ pub enum Standing {
     Starting,
     /// Not ready, and Kubernetes says why.
     Stuck,
-    /// On a node that is not ready, is cordoned, or has a taint that the pod does not tolerate.
+    /// On a node that is not ready, is cordoned, has lost track of the pod, or has a
+    /// taint that the pod does not tolerate.
     Stranded,
     /// Not in the view, terminating, finished, or on a node that is not in the view.
     Suspect,
@@ -85,7 +86,7 @@ impl View {
     }
 
     pub fn standing(&self, key: &Key, uid: &str) -> Standing {
-        let alive = |pod: &&PodFact| !pod.terminating && pod.phase() == PodPhase::Unspecified;
+        let alive = |pod: &&PodFact| !pod.terminating && !pod.is_finished();
         let Some(pod) = self.pod(key, uid).filter(alive) else { return Standing::Suspect };
         let unready = if pod.cause.is_some() { Standing::Stuck } else { Standing::Starting };
         if pod.node.is_empty() {
@@ -96,6 +97,7 @@ impl View {
             node.taints.iter().filter(|taint| !pod.tolerations.iter().any(|t| tolerates(t, taint)))
         };
         if !node.ready
+            || pod.phase() == PodPhase::Unknown
             || node.cordoned
             || repelling().any(|taint| taint.effect != "PreferNoSchedule")
         {
@@ -107,6 +109,10 @@ impl View {
         } else {
             Standing::Ready
         }
+    }
+
+    pub fn zone(&self, node: &str) -> &str {
+        self.nodes.get(&Key::node(node)).map_or("", |node| &node.zone)
     }
 
     /// What a holder is told of a pod.
@@ -123,11 +129,7 @@ impl View {
             ips: fact.ips.clone(),
             node: fact.node.clone(),
             host_ip: fact.host_ip.clone(),
-            zone: self
-                .nodes
-                .get(&Key::node(&fact.node))
-                .map(|node| node.zone.clone())
-                .unwrap_or_default(),
+            zone: self.zone(&fact.node).to_owned(),
             ports: fact.ports.clone(),
             container_ids: fact.container_ids.clone(),
             ..bare

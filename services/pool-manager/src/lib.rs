@@ -10,13 +10,14 @@ mod pools;
 mod reconcile;
 mod status;
 mod tenancy;
+mod warnings;
 
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use simmer_bus::Bus;
-use simmer_protocol::internal::PoolFact;
-use simmer_protocol::time;
+use simmer_protocol::internal::{PoolFact, RecordAlarmRequest};
+use simmer_protocol::{Call, time};
 use simmer_resources::{Cluster, cluster};
 use simmer_runtime::{Candidate, Context, Leader};
 use tokio::sync::{Notify, watch};
@@ -104,10 +105,17 @@ async fn run(flags: &Flags, context: Context) -> anyhow::Result<()> {
 
 async fn lead(manager: &Arc<Manager>, leader: &Leader, context: &Context) -> anyhow::Result<()> {
     manager.pools().begin_term(leader.term.number(), time::now());
-    let requests = leader.listen(&[context.bus.subjects().api("*", "pool.>")]).await?;
+    let subjects = context.bus.subjects();
+    let requests = leader.listen(&[subjects.api("*", "pool.>")]).await?;
+    let alarms = leader.listen(&[subjects.internal(RecordAlarmRequest::VERB)]).await?;
     let answer = |request| api::answer(manager.clone(), request);
+    let record = |request| warnings::answer_alarm(manager.clone(), request);
+    let serving = futures::future::join(
+        requests.serve(MOST_REQUESTS, context.stop.cancelled(), answer),
+        alarms.serve(MOST_REQUESTS, context.stop.cancelled(), record),
+    );
     tokio::select! {
         outcome = reconcile::run(manager) => outcome,
-        () = requests.serve(MOST_REQUESTS, context.stop.cancelled(), answer) => Ok(()),
+        _ = serving => Ok(()),
     }
 }

@@ -4,11 +4,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use k8s_openapi::jiff::Timestamp;
-use kube::Resource;
-use kube::api::{Api, ObjectMeta, Patch, PatchParams, PostParams};
+use kube::api::{Patch, PatchParams};
 use serde_json::json;
 use simmer_bus::Trace;
 use simmer_model::mirror::Update;
@@ -18,7 +14,7 @@ use simmer_protocol::internal::{PoolFact, PoolReports, RemoveTargetRequest, Targ
 use simmer_protocol::time;
 use simmer_protocol::v1::{self, Error, ErrorCode, event::Object};
 use simmer_resources::cluster::{call, find};
-use simmer_resources::{Phase, PodPool, PodPoolStatus, facts};
+use simmer_resources::{Phase, PodPoolStatus, facts};
 
 use crate::pools::Action;
 use crate::{Manager, status};
@@ -134,46 +130,9 @@ impl Manager {
                 .publish_event(key, &phase, Object::Pool(status::public(fact, status.clone())))
                 .await;
             if matches!(status.phase, Phase::Degraded | Phase::Invalid) {
-                self.warn(key, fact, status).await?;
+                self.warn_of_status(key, fact, status).await?;
             }
         }
-        Ok(())
-    }
-
-    /// Records a Kubernetes Event, which `kubectl describe` shows.
-    async fn warn(&self, key: &Key, fact: &PoolFact, status: &PodPoolStatus) -> Result<(), Error> {
-        let Some(condition) = status.conditions.first() else { return Ok(()) };
-        tracing::warn!(pool = %key, reason = condition.reason, why = condition.message, "the pool needs attention");
-        let now = Some(Time(Timestamp::now()));
-        let event = Event {
-            metadata: ObjectMeta {
-                generate_name: Some("podpool-".to_owned()),
-                ..ObjectMeta::default()
-            },
-            involved_object: ObjectReference {
-                api_version: Some(PodPool::api_version(&()).into_owned()),
-                kind: Some(PodPool::kind(&()).into_owned()),
-                namespace: Some(key.namespace.clone()),
-                name: Some(key.name.clone()),
-                uid: Some(fact.uid().to_owned()),
-                ..ObjectReference::default()
-            },
-            type_: Some("Warning".to_owned()),
-            reason: Some(condition.reason.clone()),
-            message: Some(condition.message.clone()),
-            source: Some(EventSource {
-                component: Some("simmer-pool-manager".to_owned()),
-                host: None,
-            }),
-            first_timestamp: now.clone(),
-            last_timestamp: now,
-            ..Event::default()
-        };
-        call(
-            Api::namespaced(self.cluster.client(), &key.namespace)
-                .create(&PostParams::default(), &event),
-        )
-        .await?;
         Ok(())
     }
 }

@@ -21,15 +21,18 @@ pub fn compute(
     now: Millis,
 ) -> PodPoolStatus {
     let mut status = stored(fact).unwrap_or_default();
-    status.selector = metadata::idle_selector(&fact.key().name);
     let report = report.filter(|report| report.uid == fact.uid());
+    if report.is_some() || status.selector.is_empty() {
+        let reuse = report.is_some_and(|report| report.reuse);
+        status.selector = metadata::size_selector(&fact.key().name, reuse);
+    }
     if let Some(report) = report {
         let count = |n: u32| i32::try_from(n).unwrap_or(i32::MAX);
         status.observed_generation = report.generation;
         status.revision.clone_from(&report.revision);
         status.target = count(report.target);
         if report.counted {
-            status.replicas = count(report.idle + report.starting);
+            status.replicas = count(report.idle + report.starting + report.shared);
             status.idle = count(report.idle);
             status.starting = count(report.starting);
             status.claimed = count(report.claimed);
@@ -74,13 +77,14 @@ fn progress(report: &PoolReport) -> (Phase, String, String) {
     if let Some(obstacle) = &report.obstacle {
         return (Phase::Degraded, camel_case(&obstacle.reason), obstacle.message.clone());
     }
-    let PoolReport { idle, target, reachable, outdated, .. } = *report;
-    let stock = format!("{idle} of {target} pods are idle");
+    let PoolReport { idle, shared, target, reachable, outdated, reuse, .. } = *report;
+    let ready = idle + shared;
+    let stock = format!("{ready} of {target} pods are {}", if reuse { "ready" } else { "idle" });
     let (phase, reason, message) = if outdated > 0 {
         (Phase::Updating, "Updating", format!("{outdated} pods have an older template"))
-    } else if idle < reachable {
+    } else if ready < reachable {
         (Phase::Warming, "Warming", stock)
-    } else if idle < target {
+    } else if ready < target {
         (Phase::Ready, "AtMaxSize", format!("{stock}, and maxSize allows no more"))
     } else {
         (Phase::Ready, "Stocked", stock)
@@ -88,10 +92,10 @@ fn progress(report: &PoolReport) -> (Phase, String, String) {
     (phase, reason.to_owned(), message)
 }
 
-/// `IMAGE_PULL` as Kubernetes writes a reason: `ImagePull`.
-fn camel_case(reason: &str) -> String {
-    let words = reason.split('_').filter_map(|word| word.split_at_checked(1));
-    words.map(|(first, rest)| first.to_owned() + &rest.to_lowercase()).collect()
+/// `IMAGE_PULL` or `pod-failed` as Kubernetes writes a reason: `ImagePull`, `PodFailed`.
+pub fn camel_case(reason: &str) -> String {
+    let words = reason.split(['_', '-']).filter_map(|word| word.split_at_checked(1));
+    words.map(|(first, rest)| first.to_uppercase() + &rest.to_lowercase()).collect()
 }
 
 /// A pool as the protocol shows it.
@@ -173,6 +177,7 @@ mod tests {
             (PoolReport { uid: "deleted".into(), ..report(5, 5) }, Phase::Pending, "Pending"),
             (report(4, 5), Phase::Warming, "Warming"),
             (report(5, 5), Phase::Ready, "Stocked"),
+            (PoolReport { shared: 3, ..report(2, 5) }, Phase::Ready, "Stocked"),
             (report(2, 2), Phase::Ready, "AtMaxSize"),
             (PoolReport { outdated: 1, ..report(5, 5) }, Phase::Updating, "Updating"),
             (PoolReport { obstacle: pull, ..report(4, 5) }, Phase::Degraded, "ImagePull"),

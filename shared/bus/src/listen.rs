@@ -202,6 +202,7 @@ impl Responder {
         }
         let Route { namespace, verb } = self.route();
         let (pool, name) = self.about.clone().unwrap_or_default();
+        let error = error.without_overrides();
         let refusal = Refusal { subject: self.subject.to_string(), name, error: Some(error) };
         let kind = ["claim", "pool", "node"].into_iter().find(|kind| verb.starts_with(kind));
         let (subjects, kind) = (self.bus.subjects(), kind.unwrap_or("alarm"));

@@ -65,6 +65,14 @@ pub fn label_value(value: &str) -> Result<(), BadName> {
     check(value.is_empty() || is_label_word(value), value, "label value", rule)
 }
 
+/// Checks the name of something that a container can request.
+pub fn resource(name: &str) -> Result<(), BadName> {
+    let known = ["cpu", "memory", "ephemeral-storage"].contains(&name)
+        || (label_key(name).is_ok() && (name.contains('/') || name.starts_with("hugepages-")));
+    let rule = "cpu, memory, ephemeral-storage, hugepages-<size>, or a name such as nvidia.com/gpu";
+    check(known, name, "resource name", rule)
+}
+
 /// A claim's identity within its namespace.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ClaimId(String);

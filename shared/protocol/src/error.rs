@@ -45,6 +45,15 @@ impl Error {
         Self::new(ErrorCode::ResourceExhausted, "OVERLOADED", message)
     }
 
+    /// The error as others than the caller may see it: one about overrides can quote them.
+    pub fn without_overrides(self) -> Self {
+        if !self.field.starts_with("overrides") {
+            return self;
+        }
+        let message = "the overrides were refused: send a reply subject to learn why".to_owned();
+        Self { field: "overrides".to_owned(), message, ..self }
+    }
+
     pub fn pool_not_found(pool: &simmer_model::Key) -> Self {
         let message = format!("there is no pool {} in namespace {}", pool.name, pool.namespace);
         Self::new(ErrorCode::NotFound, "POOL_NOT_FOUND", message)

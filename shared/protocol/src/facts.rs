@@ -3,7 +3,7 @@
 use simmer_model::{Key, Stamp, Versioned, metadata};
 
 use crate::Wire;
-use crate::internal::{Identity, NodeFact, PodFact, PoolFact};
+use crate::internal::{Identity, NodeFact, PodFact, PodPhase, PoolFact};
 
 pub trait Fact: Wire + Versioned + Clone + PartialEq {
     /// The token in the stream's subjects.
@@ -55,6 +55,10 @@ impl Identity {
 }
 
 impl PodFact {
+    pub fn is_finished(&self) -> bool {
+        matches!(self.phase(), PodPhase::Succeeded | PodPhase::Failed)
+    }
+
     pub fn stamp(&self) -> Option<Stamp<'_>> {
         Stamp::parse(self.annotations.get(metadata::STAMP)?)
     }

@@ -1,10 +1,14 @@
 //! The `PodPool` custom resource. The comments on its fields are what `kubectl explain` shows.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::jiff::Timestamp;
 use kube::{CustomResource, CustomResourceExt, KubeSchema};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
+
+use crate::Grant;
 
 /// Pods of one template, kept warm until they are claimed.
 #[derive(CustomResource, KubeSchema, Clone, Debug, Deserialize, Serialize)]
@@ -31,9 +35,11 @@ use serde::{Deserialize, Serialize};
 )]
 #[x_kube(validation = Rule::new("!has(self.maxSize) || self.maxSize >= self.size")
     .message("spec.maxSize is below spec.size: raise maxSize or lower size"))]
+#[x_kube(validation = Rule::new("!has(self.podToken) || !self.podToken || (!self.reuse && self.claimsPerPod == 1)")
+    .message("spec.podToken is for pods that serve one claim: drop it, or drop reuse and claimsPerPod"))]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct PodPoolSpec {
-    /// How many pods to keep waiting. A claimed pod no longer counts.
+    /// How many pods to keep. A claimed pod counts only if it will be reused.
     #[serde(default = "one")]
     #[schemars(range(min = 0, max = 1_000_000))]
     pub size: i32,
@@ -43,15 +49,57 @@ pub struct PodPoolSpec {
     #[schemars(range(min = 0))]
     pub max_size: Option<i32>,
 
-    /// Whether a released pod stays in the pool. Only false is supported.
+    /// Whether a released pod stays in the pool.
     #[serde(default)]
-    #[x_kube(validation = Rule::new("!self").message("reuse is not supported yet: leave it out"))]
     pub reuse: bool,
 
-    /// How many claims share one pod. Only 1 is supported.
+    /// How many claims may share one pod. Above 1, pods are reused too.
     #[serde(default = "one")]
-    #[x_kube(validation = Rule::new("self == 1").message("shared pods are not supported yet: leave claimsPerPod out"))]
+    #[schemars(range(min = 1, max = 1000))]
     pub claims_per_pod: i32,
+
+    /// How many claims a reused pod serves in its life. Unset means no limit.
+    #[schemars(range(min = 1))]
+    pub max_uses: Option<i32>,
+
+    /// How long a pod above size may stay idle. Unset means 1m for a pod that has served a claim, and 0s for others.
+    pub idle_timeout: Option<String>,
+
+    /// An idle pod that was created longer ago than this is replaced. Unset or 0s means never.
+    pub max_idle_age: Option<String>,
+
+    /// Which pod a claim gets, if it does not say. Unset means the fullest pod, then the oldest.
+    pub placement: Option<Placement>,
+
+    /// How long a pod may be Pending before an alarm. 0s means never. Unset means 2m.
+    pub pending_alarm_after: Option<String>,
+
+    /// How long a failed pod is kept for inspection. Unset means 0s.
+    pub keep_failed_for: Option<String>,
+
+    /// Whether each pod starts with the hash of a token that only its claim's acquire returns.
+    pub pod_token: Option<bool>,
+
+    /// The container that overrides and the token's hash are for. Unset means the first.
+    pub main_container: Option<String>,
+
+    /// What claims may change in the template. Unset means nothing.
+    pub allow_overrides: Option<Vec<Grant>>,
+
+    /// Bounds on what allowOverrides allows.
+    pub override_limits: Option<OverrideLimits>,
+
+    /// Whether a claim that changes only CPU and memory may have a warm pod resized.
+    pub resize_in_place: Option<bool>,
+
+    /// Names in the main container's env that a claim's runtime container gets too.
+    pub shared_env: Option<Vec<String>>,
+
+    /// The label keys that claims may set, such as team or example.com/*. Unset means *, which is every key with no prefix.
+    pub allow_labels: Option<Vec<String>>,
+
+    /// The same for annotations.
+    pub allow_annotations: Option<Vec<String>>,
 
     /// The TTL of claims that give none, such as 90s or 1h30m. 0s means never. Unset means 1h.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -62,11 +110,30 @@ pub struct PodPoolSpec {
     pub template: serde_json::Value,
 }
 
+#[derive(Clone, Copy, Debug, Deserialize, Serialize, JsonSchema)]
+pub enum Placement {
+    Pack,
+    Spread,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct OverrideLimits {
+    /// An image that a claim names must start with one of these. Unset means any image.
+    #[schemars(length(min = 1))]
+    pub image_prefixes: Option<Vec<String>>,
+
+    /// The most of each resource that a pod's containers may have together.
+    #[serde(default)]
+    #[schemars(schema_with = "any_object")]
+    pub max_resources: BTreeMap<String, k8s_openapi::apimachinery::pkg::api::resource::Quantity>,
+}
+
 fn one() -> i32 {
     1
 }
 
-/// The template is passed on as it is, so it may use every field that the cluster knows.
+/// A template may use every field that the cluster knows, and a quantity may be a string or any number.
 fn any_object(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
@@ -77,9 +144,9 @@ pub struct PodPoolStatus {
     pub phase: Phase,
     /// The newest generation that the pod-factory has stored.
     pub observed_generation: i64,
-    /// How many pods the pool is to keep waiting.
+    /// How many pods the pool is to keep.
     pub target: i32,
-    /// Idle and starting pods, which are those that spec.size counts.
+    /// The pods that spec.size counts: idle and starting ones, and claimed ones that will be reused.
     pub replicas: i32,
     /// Selects the pods that spec.size counts.
     pub selector: String,
@@ -87,7 +154,7 @@ pub struct PodPoolStatus {
     pub idle: i32,
     /// Pods that exist and cannot be offered yet.
     pub starting: i32,
-    /// Pods assigned to a claim.
+    /// Pods assigned to one claim or more.
     pub claimed: i32,
     /// Idle and starting pods of an older template.
     pub outdated: i32,

@@ -4,10 +4,10 @@ use serde_json::Value;
 use simmer_model::metadata::{PREFIX, Pairs};
 use simmer_model::text::quoted;
 use simmer_model::{Millis, digest, names};
-use simmer_protocol::time::{self, LONGEST_SPAN};
+use simmer_protocol::internal::Rules;
 use simmer_protocol::v1::Error;
 
-use crate::PodPoolSpec;
+use crate::{PodPoolSpec, rules};
 
 pub const MAX_SIZE: u32 = 1_000_000;
 /// The template is stored in the ledger and sent over NATS.
@@ -37,14 +37,14 @@ impl Invalid {
 }
 
 /// A spec that passed every check.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ValidSpec {
     pub size: u32,
     pub max_size: Option<u32>,
     pub claim_ttl: Option<Millis>,
     /// As JSON with sorted keys.
     pub template: String,
-    pub template_labels: Vec<String>,
+    pub rules: Rules,
     pub revision: String,
 }
 
@@ -63,15 +63,9 @@ impl ValidSpec {
         }
         let mut spec: PodPoolSpec = read("spec", spec)?;
         let (size, max_size) = check_sizes(&spec)?;
-        if spec.reuse {
-            return Err(Invalid::new("spec.reuse", "is not supported yet: leave it out"));
-        }
-        if spec.claims_per_pod != 1 {
-            let complaint = format!("({}) is not supported yet: leave it out", spec.claims_per_pod);
-            return Err(Invalid::new("spec.claimsPerPod", complaint));
-        }
-        let claim_ttl = spec.claim_ttl.as_deref().map(check_ttl).transpose()?;
-        let template_labels = check_template(&spec.template)?;
+        let claim_ttl = rules::span("claimTtl", &spec.claim_ttl)?;
+        check_template(&spec.template)?;
+        let rules = rules::check(&spec)?;
 
         spec.template.sort_all_objects();
         let template = spec.template.to_string();
@@ -80,8 +74,12 @@ impl ValidSpec {
                 format!("has {} bytes, and the limit is {MAX_TEMPLATE}", template.len());
             return Err(Invalid::new("spec.template", complaint));
         }
-        let revision = format!("{:010x}", digest([template.as_str()]) >> 24);
-        Ok(Self { size, max_size, claim_ttl, template, template_labels, revision })
+        // These two rules change the pods that a template makes.
+        let token = format!("token for {}", rules.main_container);
+        let marks = [rules.reuse.then_some("reuse"), rules.pod_token.then_some(&token)];
+        let parts = [template.as_str()].into_iter().chain(marks.into_iter().flatten());
+        let revision = format!("{:010x}", digest(parts) >> 24);
+        Ok(Self { size, max_size, claim_ttl, template, rules, revision })
     }
 }
 
@@ -129,18 +127,6 @@ fn check_sizes(spec: &PodPoolSpec) -> Result<(u32, Option<u32>), Invalid> {
     }
 }
 
-fn check_ttl(text: &str) -> Result<Millis, Invalid> {
-    let ttl =
-        humantime::parse_duration(text).ok().filter(|ttl| ttl.subsec_nanos() % 1_000_000 == 0);
-    ttl.map(time::millis).filter(|ttl| *ttl <= LONGEST_SPAN).ok_or_else(|| {
-        let complaint = format!(
-            "({}) must be a duration such as 90s or 1h30m, up to a year, or 0s for never",
-            quoted(text)
-        );
-        Invalid::new("spec.claimTtl", complaint)
-    })
-}
-
 /// The parts of a template that Simmer itself reads or adds to.
 #[derive(serde::Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -164,8 +150,7 @@ struct TemplateSpec {
     containers: Vec<serde_json::Map<String, Value>>,
 }
 
-/// Returns the keys of the template's labels.
-fn check_template(template: &Value) -> Result<Vec<String>, Invalid> {
+fn check_template(template: &Value) -> Result<(), Invalid> {
     // serde would read a list as the fields in their order.
     for (path, part) in
         [("", template), (".metadata", &template["metadata"]), (".spec", &template["spec"])]
@@ -199,7 +184,7 @@ fn check_template(template: &Value) -> Result<Vec<String>, Invalid> {
             ));
         }
     }
-    Ok(labels.into_keys().collect())
+    Ok(())
 }
 
 #[cfg(test)]
@@ -229,12 +214,25 @@ mod tests {
 
     #[test]
     fn each_fault_is_pinned_to_its_field() {
+        let limits = |field: &str, value| json!({"overrideLimits": {field: value}});
         for (changes, field) in [
             (json!({"size": -1}), "spec.size"),
             (json!({"size": "3"}), "spec.size"),
             (json!({"size": 1_000_001}), "spec.size"),
-            (json!({"reuse": true}), "spec.reuse"),
-            (json!({"claimsPerPod": 2}), "spec.claimsPerPod"),
+            (json!({"claimsPerPod": 0}), "spec.claimsPerPod"),
+            (json!({"claimsPerPod": 2, "podToken": true}), "spec.podToken"),
+            (json!({"maxUses": 0}), "spec.maxUses"),
+            (json!({"idleTimeout": "5"}), "spec.idleTimeout"),
+            (json!({"mainContainer": "other"}), "spec.mainContainer"),
+            (json!({"sharedEnv": ["A"]}), "spec.sharedEnv"),
+            (json!({"resizeInPlace": true}), "spec.resizeInPlace"),
+            (json!({"allowOverrides": ["images"]}), "spec.allowOverrides[0]"),
+            (json!({"allowLabels": ["simmer.dev/*"]}), "spec.allowLabels"),
+            (json!({"allowAnnotations": ["*/*"]}), "spec.allowAnnotations"),
+            (limits("imagePrefixes", json!([])), "spec.overrideLimits.imagePrefixes"),
+            (limits("imagePrefixes", json!(["a.io/*"])), "spec.overrideLimits.imagePrefixes"),
+            (limits("maxResources", json!({"cpus": 1})), "spec.overrideLimits.maxResources"),
+            (limits("maxResources", json!({"memory": "1GB"})), "spec.overrideLimits.maxResources"),
             (json!({"scaling": {}}), "spec.scaling"),
             (json!({"claimTtl": "soon"}), "spec.claimTtl"),
             (json!({"claimTtl": "1ns"}), "spec.claimTtl"),
@@ -286,5 +284,16 @@ mod tests {
             revision(json!({"image": "b", "name": "main"})),
             check(json!({})).unwrap().revision
         );
+    }
+
+    #[test]
+    fn only_rules_that_change_a_pod_change_the_revision() {
+        let revision = |changes| check(changes).unwrap().revision;
+        let limits = json!({"maxResources": {"cpu": 0.5, "memory": "1Gi"}});
+        let rules = json!({"allowOverrides": ["env"], "overrideLimits": limits, "maxUses": 3});
+        assert_eq!(revision(rules), "9009384595", "an upgrade must not roll every pool");
+        for changes in [json!({"claimsPerPod": 2}), json!({"podToken": true})] {
+            assert_ne!(revision(changes), revision(json!({})));
+        }
     }
 }

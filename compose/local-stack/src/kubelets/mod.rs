@@ -1,4 +1,4 @@
-//! Simulated kubelets: they register nodes, say that pods run, and finish deletions.
+//! Simulated kubelets: they register nodes, say that pods run and are resized, and finish deletions.
 //!
 //! No container runs. Node and pod addresses are on loopback, where nothing listens.
 
@@ -72,6 +72,8 @@ async fn renew_leases(cluster: &Cluster, nodes: u16, params: &PatchParams) {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Chore {
     Start,
+    /// For this generation of the pod's spec.
+    Resize(Option<i64>),
     Remove,
 }
 
@@ -103,6 +105,9 @@ async fn run_pods(cluster: &Cluster, pod_start: Duration) {
         };
         let (chore, delay) = match pod.annotations().get(START).map(String::as_str) {
             _ if pod.metadata.deletion_timestamp.is_some() => (Chore::Remove, Duration::ZERO),
+            _ if objects::resized(&pod).is_some() => {
+                (Chore::Resize(pod.metadata.generation), Duration::ZERO)
+            }
             _ if pod.status.as_ref().is_some_and(|status| status.start_time.is_some()) => continue,
             Some("never") => continue,
             delay => (
@@ -131,12 +136,14 @@ async fn carry_out(
     let (pods, name) = (cluster.pods(&pod.namespace().unwrap_or_default()), pod.name_any());
     for _ in 0..120 {
         let slot = slots.acquire().await;
+        let report = async |status| {
+            let status = Patch::Strategic(status);
+            call(pods.patch_status(&name, &PatchParams::default(), &status)).await.map(drop)
+        };
         let outcome =
             match chore {
-                Chore::Start => {
-                    let status = Patch::Strategic(objects::running(&pod, node, ip));
-                    call(pods.patch_status(&name, &PatchParams::default(), &status)).await.map(drop)
-                }
+                Chore::Start => report(objects::running(&pod, node, ip)).await,
+                Chore::Resize(_) => report(objects::resized(&pod).unwrap_or_default()).await,
                 Chore::Remove => {
                     let same = Preconditions { uid: pod.uid(), resource_version: None };
                     call(pods.delete(

@@ -2,14 +2,18 @@
 
 use std::net::Ipv4Addr;
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Container, Pod};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
+use simmer_resources::facts;
 
 /// Marks the simulated nodes.
 pub const LABEL: &str = "simulated.simmer.dev/node";
 /// Nodes take turns, as their container ids show.
 const RUNTIMES: [&str; 3] = ["containerd", "cri-o", "docker"];
+
+const CPUS: u64 = 256;
+const MEMORY: u64 = 1 << 40;
 
 pub fn node_name(number: u16) -> String {
     format!("simulated-{number}")
@@ -33,7 +37,7 @@ fn now() -> String {
 
 pub fn node(number: u16) -> Value {
     let name = node_name(number);
-    let room = json!({"cpu": "256", "memory": "1Ti", "ephemeral-storage": "10Ti", "pods": "10000"});
+    let room = json!({"cpu": CPUS.to_string(), "memory": format!("{}Gi", MEMORY >> 30), "ephemeral-storage": "10Ti", "pods": "10000"});
     json!({
         "apiVersion": "v1",
         "kind": "Node",
@@ -72,7 +76,7 @@ pub fn lease(node: &str) -> Value {
 /// The status of a pod whose containers have all started and are ready.
 pub fn running(pod: &Pod, node: u16, ip: Ipv4Addr) -> Value {
     let now = now();
-    let containers = pod.spec.iter().flat_map(|spec| &spec.containers).map(|container| {
+    let containers = containers(pod).map(|container| {
         json!({
             "name": container.name,
             "image": container.image,
@@ -81,6 +85,7 @@ pub fn running(pod: &Pod, node: u16, ip: Ipv4Addr) -> Value {
             "ready": true,
             "started": true,
             "restartCount": 0,
+            "resources": container.resources,
             "state": {"running": {"startedAt": now}},
         })
     });
@@ -98,4 +103,33 @@ pub fn running(pod: &Pod, node: u16, ip: Ipv4Addr) -> Value {
             "containerStatuses": containers.collect::<Vec<_>>(),
         },
     })
+}
+
+fn containers(pod: &Pod) -> impl Iterator<Item = &Container> {
+    pod.spec.iter().flat_map(|spec| &spec.containers)
+}
+
+/// The status after a resize, if a running pod's spec asks for one. Only one
+/// that no empty node could hold is refused.
+pub fn resized(pod: &Pod) -> Option<Value> {
+    let size = |resources: &Option<_>| resources.as_ref().map(facts::size).unwrap_or_default();
+    let mut statuses = pod.status.as_ref()?.container_statuses.clone()?;
+    let mut changed = false;
+    for status in &mut statuses {
+        let wanted = &containers(pod).find(|it| it.name == status.name)?.resources;
+        changed |= size(&std::mem::replace(&mut status.resources, wanted.clone())) != size(wanted);
+    }
+    let fits = containers(pod)
+        .map(|it| size(&it.resources))
+        .all(|size| size.cpu_request <= CPUS * 1000 && size.memory_request <= MEMORY);
+    let status = match fits {
+        true => json!({"containerStatuses": statuses}),
+        false => json!({"conditions": [{
+            "type": "PodResizePending",
+            "status": "True",
+            "reason": "Infeasible",
+            "message": "the simulated node is too small",
+        }]}),
+    };
+    changed.then(|| json!({"metadata": {"uid": pod.metadata.uid}, "status": status}))
 }

@@ -4,8 +4,8 @@ use simmer_bus::{Listener, Request, Responder, Trace};
 use simmer_protocol::Call;
 use simmer_protocol::internal::{RemoveTargetRequest, Target};
 use simmer_protocol::v1::{
-    AcquireClaimRequest, Error, GetClaimRequest, ListClaimsRequest, ReleaseClaimRequest,
-    RenewClaimRequest,
+    AcquireClaimRequest, DeletePodRequest, Error, GetClaimRequest, ListClaimsRequest,
+    ReleaseClaimRequest, RenewClaimRequest, UpdateClaimRequest,
 };
 use simmer_runtime::{Context, Leader};
 use tokio::sync::mpsc::{self, Receiver, Sender};
@@ -65,7 +65,8 @@ async fn run(mut listener: Listener, queue: Sender<Incoming>, context: Context) 
         };
         let span = match &command {
             Command::Acquire(key, _)
-            | Command::Release(key)
+            | Command::Release { claim: key, .. }
+            | Command::Update(key, _)
             | Command::Renew(key, _)
             | Command::Get(key) => {
                 tracing::info_span!(
@@ -73,6 +74,14 @@ async fn run(mut listener: Listener, queue: Sender<Incoming>, context: Context) 
                     otel.name = request.verb(),
                     namespace = key.namespace,
                     claim = key.name
+                )
+            }
+            Command::DeletePod(key, _) => {
+                tracing::info_span!(
+                    "pod",
+                    otel.name = request.verb(),
+                    namespace = key.namespace,
+                    pod = key.name
                 )
             }
             _ => Span::none(),
@@ -102,6 +111,16 @@ fn read(request: &mut Request) -> Result<Command, Error> {
             let body: RenewClaimRequest = request.decode()?;
             request.responder.about("", &body.id);
             Command::renew(request.namespace()?, body)
+        }
+        UpdateClaimRequest::VERB => {
+            let body: UpdateClaimRequest = request.decode()?;
+            request.responder.about("", &body.id);
+            Command::update(request.namespace()?, body)
+        }
+        DeletePodRequest::VERB => {
+            let body: DeletePodRequest = request.decode()?;
+            request.responder.about("", &body.name);
+            Command::delete_pod(request.namespace()?, body)
         }
         GetClaimRequest::VERB => Command::get(request.namespace()?, request.decode()?),
         ListClaimsRequest::VERB => Command::list(request.namespace()?, request.decode()?),

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use kube::api::{DeleteParams, Preconditions};
+use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use simmer_bus::Bus;
 use simmer_model::Key;
 use simmer_resources::cluster::call;
 use simmer_resources::{Cluster, Failure, facts};
 
+use crate::agenda::Lane;
 use crate::job::{Done, Job, Outcome, Sighting, Work};
 
 /// Short, because a label-patcher that dies takes its requests with it. A patch that lands late is harmless.
@@ -25,6 +26,7 @@ impl Worker {
             Work::Create(_) => "pod.create",
             Work::Confirm { .. } => "pod.confirm",
             Work::Patch { .. } => "pod.label",
+            Work::Resize(_) => "pod.resize",
             Work::Delete { .. } => "pod.delete",
         };
         let span =
@@ -40,10 +42,13 @@ impl Worker {
                 let patched = self.bus.call("", &request, &trace, PATCH_TIMEOUT).await;
                 Outcome::Patched { stamp, version: patched.map(|patched| patched.version) }
             }
-            Work::Delete { uid } => Outcome::Deleted(self.delete(&pod, uid).await),
+            Work::Resize(patch) => Outcome::Resized(self.resize(&pod, patch).await),
+            Work::Delete { uid, grace_seconds } => {
+                Outcome::Deleted(self.delete(&pod, uid, grace_seconds).await)
+            }
         };
-        if let Some(why) = failure(&outcome) {
-            tracing::warn!(%pod, why, "{name} failed, and will be tried again");
+        if let Some(why) = failure(&outcome, lane) {
+            tracing::warn!(%pod, why, "{name} failed");
         }
         Done { pod, lane, outcome }
     }
@@ -59,8 +64,14 @@ impl Worker {
         Ok(Some(Box::new(Sighting { fact, node_is_gone })))
     }
 
-    async fn delete(&self, key: &Key, uid: String) -> Result<(), Failure> {
-        let params = DeleteParams::default()
+    async fn resize(&self, key: &Key, patch: serde_json::Value) -> Result<(), Failure> {
+        let params = PatchParams { field_manager: Some("simmer".to_owned()), ..Default::default() };
+        let pods = self.cluster.pods(&key.namespace);
+        call(pods.patch_resize(&key.name, &params, &Patch::Strategic(patch))).await.map(drop)
+    }
+
+    async fn delete(&self, key: &Key, uid: String, grace: Option<u32>) -> Result<(), Failure> {
+        let params = DeleteParams { grace_period_seconds: grace, ..DeleteParams::default() }
             .preconditions(Preconditions { uid: Some(uid), resource_version: None });
         match call(self.cluster.pods(&key.namespace).delete(&key.name, &params)).await {
             // 409: the name is another pod's by now.
@@ -78,8 +89,15 @@ fn existing<T>(result: Result<T, Failure>) -> Result<Option<T>, Failure> {
     }
 }
 
-fn failure(outcome: &Outcome) -> Option<&str> {
+fn failure(outcome: &Outcome, lane: Lane) -> Option<&str> {
+    // What the API server says of these can quote a claim's overrides.
+    let discreet = |failure| match failure {
+        &Failure { code: Some(_), ref reason, .. } => Some(reason.as_str()),
+        unanswered => Some(unanswered.message.as_str()),
+    };
     match outcome {
+        Outcome::Created(Err(failure)) if lane == Lane::Orders => discreet(failure),
+        Outcome::Resized(Err(failure)) => discreet(failure),
         Outcome::Created(Err(failure))
         | Outcome::Confirmed { found: Err(failure), .. }
         | Outcome::Deleted(Err(failure)) => Some(&failure.message),

@@ -12,6 +12,7 @@ use simmer_runtime::Context;
 pub struct Metrics {
     bound: Family<[(&'static str, &'static str); 1], Counter>,
     ended: Family<[(&'static str, String); 1], Counter>,
+    alarms: Family<[(&'static str, String); 1], Counter>,
     commit_seconds: Histogram,
     writes: Counter,
     pub foreign_pods: Gauge,
@@ -23,6 +24,7 @@ impl Metrics {
         Self {
             bound: metrics.add("claims_bound", "Claims that got a pod", Family::default()),
             ended: metrics.add("claims_ended", "Claims that ended", Family::default()),
+            alarms: metrics.add("alarms", "Alarms raised", Family::default()),
             commit_seconds: metrics.add(
                 "commit_seconds",
                 "The time of one ledger transaction",
@@ -40,6 +42,10 @@ impl Metrics {
     pub fn commit(&self, took: Duration, writes: usize) {
         self.commit_seconds.observe(took.as_secs_f64());
         self.writes.inc_by(writes as u64);
+    }
+
+    pub fn alarm(&self, kind: &str) {
+        self.alarms.get_or_create(&[("type", kind.to_owned())]).inc();
     }
 
     /// Counts a claim that has just entered its state.

@@ -1,5 +1,6 @@
 //! The I/O around the state: one loop that feeds it, commits, and acts.
 
+mod alarms;
 mod feed;
 mod intake;
 mod jobs;
@@ -12,16 +13,17 @@ use simmer_model::text::printable;
 use simmer_protocol::internal::{PoolReports, TargetReply};
 use simmer_protocol::time;
 use simmer_protocol::v1::event::Object;
-use simmer_protocol::v1::{ClaimReply, Error, ListClaimsReply};
+use simmer_protocol::v1::{ClaimReply, DeletePodReply, Error, ListClaimsReply};
 use simmer_resources::Cluster;
 use simmer_runtime::{Context, Leader};
 use tokio::task::JoinSet;
 
+use self::alarms::Recorder;
 use self::intake::{Incoming, Waiting};
 use self::jobs::Worker;
 use self::metrics::Metrics;
 use crate::job::Done;
-use crate::state::{Answer, Batch, Event, Factory};
+use crate::state::{Answer, Batch, Event, FOREIGN_POD, Factory, UPDATED};
 
 const REPORTS_PER_MESSAGE: usize = 256;
 /// Bounds the time that news adds to one batch.
@@ -33,12 +35,14 @@ pub struct Shell {
     context: Context,
     worker: Worker,
     metrics: Metrics,
+    alarms: Recorder,
 }
 
 impl Shell {
     pub fn new(context: &Context, cluster: Cluster) -> Self {
         let worker = Worker { bus: context.bus.clone(), cluster };
-        Self { context: context.clone(), worker, metrics: Metrics::new(context) }
+        let alarms = Recorder::start(context.bus.clone());
+        Self { context: context.clone(), worker, metrics: Metrics::new(context), alarms }
     }
 
     /// Serves one term. It returns `Ok` after a drain, and an error after a commit that failed.
@@ -124,6 +128,7 @@ impl Shell {
             match answer {
                 Ok(Answer::Claim(claim)) => responder.send::<ClaimReply>(Ok(claim)).await,
                 Ok(Answer::Page(page)) => responder.send::<ListClaimsReply>(Ok(page)).await,
+                Ok(Answer::Pod(pod)) => responder.send::<DeletePodReply>(Ok(pod)).await,
                 Ok(Answer::Report(report)) => responder.send::<TargetReply>(Ok(report)).await,
                 Err(error) => responder.refuse(error).await,
             }
@@ -132,7 +137,7 @@ impl Shell {
             jobs.spawn(self.worker.clone().run(job));
         }
         for Event { pool, kind, object } in batch.events {
-            self.record(&object);
+            self.record(&kind, &object);
             bus.publish_event(&pool, &kind, object).await;
         }
         for reports in batch.reports.chunks(REPORTS_PER_MESSAGE) {
@@ -141,8 +146,9 @@ impl Shell {
         Ok(())
     }
 
-    fn record(&self, object: &Object) {
+    fn record(&self, kind: &str, object: &Object) {
         match object {
+            Object::Claim(_) if kind == UPDATED => {}
             Object::Claim(claim) => {
                 self.metrics.claim(claim);
                 if !claim.state().is_live() {
@@ -158,7 +164,14 @@ impl Shell {
                     );
                 }
             }
-            Object::Alarm(alarm) => tracing::warn!("{}", alarm.message),
+            Object::Alarm(alarm) => {
+                tracing::warn!(alarm = kind, "{}", printable(&alarm.message));
+                self.metrics.alarm(kind);
+                // Anyone can make such a pod, and each term reports them all anew.
+                if kind != FOREIGN_POD {
+                    self.alarms.record(kind, alarm);
+                }
+            }
             Object::Pool(_) | Object::Refusal(_) => {}
         }
     }

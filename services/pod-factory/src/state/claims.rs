@@ -10,7 +10,9 @@ use simmer_protocol::v1::event::Object;
 use simmer_protocol::v1::{Claim, ClaimPage, ClaimState, Error, ErrorCode, ListClaimsRequest};
 use simmer_protocol::{paging, time};
 
-use super::{Caller, Event, Factory, endings};
+use super::endings::{self, ending};
+use super::holders::Parting;
+use super::{Caller, Event, Factory};
 
 impl<C: Caller> Factory<'_, C> {
     pub(super) fn claim(&self, key: &Key) -> Option<&Claim> {
@@ -53,15 +55,17 @@ impl<C: Caller> Factory<'_, C> {
         self.get(key)
     }
 
-    pub(super) fn release(&mut self, key: &Key, trace: Trace) -> Result<Claim, Error> {
+    pub(super) fn release(
+        &mut self,
+        key: &Key,
+        spoiled: bool,
+        trace: Trace,
+    ) -> Result<Claim, Error> {
         match self.claim(key) {
             Some(claim) if !claim.state().is_live() => return self.get(key),
-            Some(claim) => {
+            Some(_) => {
                 self.check_trusted()?;
-                let pod = claim.pod.as_ref().map(|pod| key.sibling(&pod.name));
-                if let Some(pod) = pod.and_then(|pod| self.pods.get_mut(&pod)) {
-                    pod.trace = trace;
-                }
+                self.trace_pod(key, trace);
             }
             // Its acquire may still be on its way, and must find the id used.
             None => {
@@ -79,8 +83,16 @@ impl<C: Caller> Factory<'_, C> {
                 );
             }
         }
-        self.end(key, ClaimState::Released, Cause::new("RELEASED", "it was released"), None);
+        let released = ending(ClaimState::Released, Cause::new("RELEASED", "it was released"));
+        self.end(key, released, if spoiled { Parting::Spoiled } else { Parting::Clean });
         self.get(key)
+    }
+
+    /// Puts what is next done to a claim's pod in this trace.
+    pub(super) fn trace_pod(&mut self, key: &Key, trace: Trace) {
+        if let Some(pod) = self.pod_of(key).and_then(|pod| self.pods.get_mut(&pod)) {
+            pod.trace = trace;
+        }
     }
 
     pub(super) fn check_ledger_room(&self) -> Result<(), Error> {

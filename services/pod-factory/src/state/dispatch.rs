@@ -1,14 +1,16 @@
 //! Turning the agenda into jobs.
 
-use simmer_model::metadata::Wanted;
+use serde_json::{Value, json};
+use simmer_model::metadata::STAMP;
 use simmer_model::{Key, Millis};
-use simmer_protocol::internal::{PatchRequest, PodFact};
+use simmer_protocol::internal::{PatchRequest, PodFact, PodRecord};
 
 use super::pods::Need;
 use super::{Caller, Factory};
 use crate::agenda::Lane;
 use crate::job::{Job, Work};
-use crate::manifest;
+use crate::manifest::{self, Design};
+use crate::order;
 use crate::stock::{Revision, Shelf};
 
 impl<C: Caller> Factory<'_, C> {
@@ -34,37 +36,74 @@ impl<C: Caller> Factory<'_, C> {
         let record = &self.pods.get(&key)?.record;
         let uid = record.uid.clone();
         let work = match self.need(&key) {
-            Need::Confirm => Work::Confirm { uid },
-            Need::Delete => Work::Delete { uid },
-            Need::Patch => {
-                let Wanted { labels, annotations } = self.wanted(&key, record);
-                let seen = self.view.pod(&key, &uid).and_then(PodFact::stamp);
-                let request = PatchRequest {
-                    namespace: key.namespace.clone(),
-                    name: key.name.clone(),
-                    stamp: self.journal.stamp(record.stamp).to_string(),
-                    seen_stamp: seen.unwrap_or(self.journal.stamp(record.birth_stamp)).to_string(),
-                    uid,
-                    labels,
-                    annotations,
-                };
-                Work::Patch { request, stamp: record.stamp }
+            Need::Create if lane == Lane::Orders => {
+                self.ordered_pod(&key, record).map(Work::Create)
             }
-            Need::Forget | Need::Wait(_) => {
+            Need::Confirm => Some(Work::Confirm { uid }),
+            Need::Resize => self.resize_patch(&key, &uid).map(Work::Resize),
+            Need::Patch => {
+                Some(Work::Patch { request: self.patch(&key, record), stamp: record.stamp })
+            }
+            Need::Delete => Some(Work::Delete { uid, grace_seconds: record.grace_seconds }),
+            Need::Create | Need::Forget | Need::Wait(_) => {
                 self.pods_to_examine.insert(key);
                 return None;
             }
-        };
+        }?;
         let pod = self.pods.get_mut(&key)?;
         pod.busy = true;
         Some(Job { trace: pod.trace.clone(), pod: key, lane, work })
+    }
+
+    fn patch(&self, key: &Key, record: &PodRecord) -> PatchRequest {
+        let (wanted, fact) = (self.wanted(key, record), self.view.pod(key, &record.uid));
+        let seen = fact.and_then(PodFact::stamp).unwrap_or(self.journal.stamp(record.birth_stamp));
+        PatchRequest {
+            namespace: key.namespace.clone(),
+            name: key.name.clone(),
+            uid: record.uid.clone(),
+            stamp: self.journal.stamp(record.stamp).to_string(),
+            seen_stamp: seen.to_string(),
+            // A made-to-order pod is born with its claim's keys.
+            read_first: fact.map_or(record.overridden, |fact| {
+                !wanted.only_adds_to(&fact.labels, &fact.annotations)
+            }),
+            labels: wanted.labels,
+            annotations: wanted.annotations,
+        }
+    }
+
+    fn resize_patch(&self, key: &Key, uid: &str) -> Option<Value> {
+        let (_, order) = self.order_for(key)?;
+        let main =
+            json!({"name": order.main_container, "resources": order::resources(order.resize?)});
+        Some(json!({"metadata": {"uid": uid}, "spec": {"containers": [main]}}))
+    }
+
+    fn ordered_pod(&self, key: &Key, record: &PodRecord) -> Option<Value> {
+        let (_, order) = self.order_for(key)?;
+        let design = Design {
+            template: serde_json::from_str(&order.template).ok()?,
+            namespace_uid: &order.namespace_uid,
+            main_container: &order.main_container,
+        };
+        Some(self.manifest(key, record, design))
+    }
+
+    /// Every create of a pod bears its birth stamp, by which it is known, even if its claim has changed since.
+    fn manifest(&self, key: &Key, record: &PodRecord, design: Design<'_>) -> Value {
+        let mut wanted =
+            self.wanted(key, &PodRecord { stamp: record.birth_stamp, ..record.clone() });
+        let stamp = self.journal.stamp(record.birth_stamp);
+        wanted.annotations.insert(STAMP.to_owned(), stamp.to_string());
+        manifest::build(key, design, wanted, self.token(key, record))
     }
 
     /// Starts one of a pool's creates, and sends the pool to the back of the lane.
     fn create_job(&mut self, pool_key: &Key, lane: Lane, since: Millis) -> Option<Job> {
         let pool = self.pools.get_mut(pool_key)?;
         pool.queued.take_if(|queued| *queued == lane)?;
-        let target = pool.target.clone()?;
+        let blueprint = pool.blueprint.clone()?;
         if self.now < pool.paused_until() {
             self.pool_timers.set(pool_key, Some(self.now));
             return None;
@@ -73,18 +112,20 @@ impl<C: Caller> Factory<'_, C> {
         if pool.refusals.cause.is_some() && pool.creates_in_flight > 0 {
             return None;
         }
-        let key = (pool.stock.oldest(&[Shelf::Unborn], Revision::Is(&target.revision)))
+        let key = (pool.stock.oldest(&[Shelf::Unborn], Revision::Is(pool.revision())))
             .map(|name| pool_key.sibling(name))
             .find(|key| self.pods.get(key).is_some_and(|pod| !pod.busy && !pod.in_doubt))?;
         let pod = self.pods.get_mut(&key)?;
         (pod.busy, pod.touched_at, pod.created_at) = (true, self.now, Some(self.now));
         pool.creates_in_flight += 1;
-        let trace =
-            pool.queue.last_key_value().map(|(_, place)| place.trace.clone()).unwrap_or_default();
-        let record = &self.pods.get(&key)?.record;
-        let (wanted, stamp) = (self.wanted(&key, record), self.journal.stamp(record.stamp));
-        let work = Work::Create(manifest::build(&key.name, &target, wanted, stamp));
+        let trace = pool.queue.iter().next_back().map(|(_, place)| place.trace.clone());
+        let design = Design {
+            template: blueprint.template.clone(),
+            namespace_uid: &blueprint.target.namespace_uid,
+            main_container: blueprint.main_container(),
+        };
+        let work = Work::Create(self.manifest(&key, &self.pods.get(&key)?.record, design));
         self.queue_creates(pool_key, since);
-        Some(Job { pod: key, lane, work, trace })
+        Some(Job { pod: key, lane, work, trace: trace.unwrap_or_default() })
     }
 }

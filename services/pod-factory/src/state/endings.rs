@@ -1,14 +1,20 @@
 //! How claims end, and when their records go.
 
 use simmer_model::{Key, Millis};
-use simmer_protocol::internal::{Cause, ClaimRecord};
+use simmer_protocol::internal::{Cause, ClaimRecord, Ending, OrderRecord};
 use simmer_protocol::time;
 use simmer_protocol::v1::{Claim, ClaimState, Error, ErrorCode, Pod};
 
+use super::holders::Parting;
 use super::{AFTERLIFE, Caller, Factory, INTERRUPTION, claims};
+use crate::stock::queue::Place;
 
 /// After an outage every holder gets its TTL to renew in, or this if that is longer.
 const LONGEST_GRACE: Millis = 60_000;
+
+pub(super) fn ending(state: ClaimState, cause: Cause) -> Ending {
+    Ending { state: state.into(), cause: Some(cause), exit_code: None }
+}
 
 /// When the claim next needs a look.
 pub(super) fn due(record: &ClaimRecord) -> Option<Millis> {
@@ -35,20 +41,20 @@ impl<C: Caller> Factory<'_, C> {
         }
         if claim.state() == ClaimState::Pending {
             let cause = self.why_pending(key, claim);
-            self.refuse_waiters(key, ErrorCode::DeadlineExceeded, &cause);
-            return self.end(key, ClaimState::Failed, cause, None);
+            let mut public = cause.clone();
+            if self.orders.get(key).is_some() {
+                public.message = format!("no pod was ready in time: {}", cause.reason);
+            }
+            return self.fail_pending(key, ErrorCode::DeadlineExceeded, cause, public);
         }
         // A renewal may be lost in a bus that is down. A watcher's heartbeat from
         // after the deadline shows that the bus was up when the deadline passed.
         let due = due.max(self.reachable_since + claims::ttl(claim).min(LONGEST_GRACE));
         match self.view.age(self.now) {
             Some(age) if self.now - age >= due => {
-                self.end(
-                    key,
-                    ClaimState::Expired,
-                    Cause::new("EXPIRED", "it was not renewed within its TTL"),
-                    None,
-                );
+                // Its holder may still be at work there, so the pod is not reused.
+                let cause = Cause::new("EXPIRED", "it was not renewed within its TTL");
+                self.end(key, ending(ClaimState::Expired, cause), Parting::Spoiled);
             }
             Some(age) if age <= INTERRUPTION => {
                 self.claim_timers.set(key, Some(due.max(self.now + 100)))
@@ -62,14 +68,20 @@ impl<C: Caller> Factory<'_, C> {
             Some(pod) => {
                 let pod_key = key.sibling(&pod.name);
                 if self.view.standing(&pod_key, &pod.uid).is_offerable()
-                    && !self.is_labeled(&pod_key)
+                    && !self.is_labeled_for(&pod_key, key)
                 {
                     return Cause::new(
                         "LABELS_PENDING",
                         "the pod's labels were not written in time",
                     );
                 }
-                self.view.pod(&pod_key, &pod.uid).and_then(|fact| fact.cause.clone())
+                let fact = self.view.pod(&pod_key, &pod.uid);
+                // Between its waits, a container that keeps crashing shows no cause.
+                let crashing = fact.filter(|fact| fact.restarts > 0).map(|fact| {
+                    Cause::new("CRASH_LOOP", format_args!("container restarts: {}", fact.restarts))
+                });
+                let refusal = self.pods.get(&pod_key).and_then(|pod| pod.refusal.clone());
+                fact.and_then(|fact| fact.cause.clone()).or(crashing).or(refusal)
             }
             None => self.why_short(&key.sibling(&claim.pool)),
         };
@@ -81,40 +93,36 @@ impl<C: Caller> Factory<'_, C> {
         }
     }
 
-    /// Ends a claim and retires its pod, in the same transaction.
-    pub(super) fn end(
-        &mut self,
-        key: &Key,
-        state: ClaimState,
-        cause: Cause,
-        exit_code: Option<i32>,
-    ) {
-        let Some((ticket, claim)) =
-            self.claims.get(key).map(|record| record.ticket).zip(self.claim(key))
-        else {
-            return;
-        };
-        let pool_key = key.sibling(&claim.pool);
-        match claim.pod.as_ref().map(|pod| key.sibling(&pod.name)) {
-            Some(pod) => self.retire(&pod),
-            None => {
-                if self
-                    .pools
-                    .get_mut(&pool_key)
-                    .and_then(|pool| pool.queue.remove(&ticket))
-                    .is_some()
-                {
-                    self.pool_changed(&pool_key);
-                }
-            }
+    /// Only those who wait for the claim hear `cause`, which may quote its overrides.
+    pub(super) fn fail_pending(&mut self, key: &Key, code: ErrorCode, cause: Cause, public: Cause) {
+        self.refuse_waiters(key, code, &cause);
+        self.end(key, ending(ClaimState::Failed, public), Parting::Spoiled);
+    }
+
+    pub(super) fn dequeue(&mut self, key: &Key) -> Option<Place> {
+        let (ticket, pool_key) =
+            (self.claims.get(key)?.ticket, key.sibling(&self.claim(key)?.pool));
+        let place = self.pools.get_mut(&pool_key)?.queue.remove(ticket)?;
+        self.pool_changed(&pool_key);
+        Some(place)
+    }
+
+    /// Ends a claim and takes it off its pod, in the same transaction.
+    pub(super) fn end(&mut self, key: &Key, ending: Ending, parting: Parting) {
+        match self.pod_of(key) {
+            Some(pod) => self.leave(key, &pod, parting),
+            None => drop(self.dequeue(key)),
         }
+        if self.orders.remove(key).is_some() {
+            self.journal.delete::<OrderRecord>(key);
+        }
+        let (cause, now) = (ending.cause.unwrap_or_default(), self.now);
         self.refuse_waiters(key, ErrorCode::FailedPrecondition, &cause);
-        let now = self.now;
         self.change_claim(key, |claim| {
-            claim.set_state(state);
-            (claim.reason, claim.message, claim.exit_code) =
-                (cause.reason, cause.message, exit_code);
+            (claim.state, claim.exit_code) = (ending.state, ending.exit_code);
+            (claim.reason, claim.message) = (cause.reason, cause.message);
             (claim.expires_at, claim.ended_at) = (None, Some(time::timestamp(now)));
+            claim.annotations.clear();
             claim.pod = (claim.pod.take()).map(|Pod { name, uid, node, revision, .. }| Pod {
                 name,
                 uid,

@@ -7,28 +7,40 @@
 //! the whole state is thrown away.
 
 mod acquire;
+mod alarms;
 mod claims;
 mod dispatch;
 mod endings;
+mod holders;
+mod labels;
+mod orders;
 mod outcomes;
 mod pods;
 mod pools;
 mod reports;
+mod retirement;
+mod shelving;
+mod supply;
+mod tending;
 #[cfg(test)]
 mod tests;
 mod trust;
+mod update;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use simmer_bus::Trace;
 use simmer_model::{Key, Millis, Timers};
 use simmer_protocol::internal::{ClaimRecord, PoolReport};
-use simmer_protocol::v1::{Claim, ClaimPage, ClaimState, Error, WaitFor, event};
+use simmer_protocol::v1::{Claim, ClaimPage, Error, RetiredPod, WaitFor, event};
 use simmer_store::Write;
 
+pub use self::alarms::FOREIGN_POD;
+use self::orders::Orders;
 use self::pods::Pod;
 use self::pools::Pool;
 use self::reports::Schedule;
+pub use self::update::UPDATED;
 use crate::agenda::Agenda;
 use crate::command::Command;
 use crate::job::Job;
@@ -60,6 +72,7 @@ pub trait Caller {
 pub enum Answer {
     Claim(Claim),
     Page(ClaimPage),
+    Pod(RetiredPod),
     Report(PoolReport),
 }
 
@@ -91,6 +104,7 @@ pub struct Factory<'a, C> {
 
     journal: Journal,
     claims: BTreeMap<Key, ClaimRecord>,
+    orders: Orders,
     pods: HashMap<Key, Pod>,
     pools: BTreeMap<Key, Pool>,
     waiters: HashMap<Key, Vec<(C, WaitFor)>>,
@@ -119,6 +133,7 @@ impl<'a, C: Caller> Factory<'a, C> {
             backlog: false,
             reachable_since: now,
             claims: ledger.claims.into_iter().collect(),
+            orders: ledger.orders.into_iter().collect(),
             pods: ledger
                 .pods
                 .into_iter()
@@ -140,21 +155,19 @@ impl<'a, C: Caller> Factory<'a, C> {
             replies: Vec::new(),
             events: Vec::new(),
         };
+        let mut waiting = Vec::new();
         for (key, record) in &factory.claims {
             factory.claim_timers.set(key, endings::due(record));
-            if let Some(claim) = record
-                .claim
-                .as_ref()
-                .filter(|c| c.state() == ClaimState::Pending && c.pod.is_none())
-            {
-                factory.pools.entry(key.sibling(&claim.pool)).or_default().enqueue(
-                    record.ticket,
-                    &key.name,
-                    record.wait_for(),
-                    Trace::default(),
-                );
+            let Some(claim) = record.claim.as_ref().filter(|it| it.state().is_live()) else {
+                continue;
+            };
+            match claim.pod.as_ref().and_then(|pod| factory.pods.get_mut(&key.sibling(&pod.name))) {
+                Some(pod) => pod.seat(claim),
+                None => waiting.push((record.ticket, key.clone())),
             }
         }
+        waiting.sort_unstable();
+        waiting.iter().for_each(|(_, key)| factory.enqueue(key, Trace::default()));
         factory.survey();
         factory
     }
@@ -176,11 +189,15 @@ impl<'a, C: Caller> Factory<'a, C> {
         self.now = now;
         let answer = match command {
             Command::Acquire(key, acquire) => return self.acquire(key, acquire, caller, trace),
-            Command::Release(key) => self.release(&key, trace).map(Answer::Claim),
+            Command::Release { claim, spoiled } => {
+                self.release(&claim, spoiled, trace).map(Answer::Claim)
+            }
+            Command::Update(key, update) => self.update(&key, update, trace).map(Answer::Claim),
+            Command::DeletePod(key, grace) => self.delete_pod(&key, grace, trace).map(Answer::Pod),
             Command::Renew(key, ttl) => self.renew(&key, ttl).map(Answer::Claim),
             Command::Get(key) => self.get(&key).map(Answer::Claim),
             Command::List(after, filter) => Ok(Answer::Page(self.list(&after, &filter))),
-            Command::SetTarget(target) => self.set_target(target).map(Answer::Report),
+            Command::SetTarget(target) => self.set_target(*target).map(Answer::Report),
             Command::RemoveTarget(request) => self.remove_target(&request).map(Answer::Report),
         };
         self.replies.push((caller, answer));

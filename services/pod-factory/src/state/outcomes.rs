@@ -2,12 +2,14 @@
 
 use simmer_model::{Backoff, Key, Millis};
 use simmer_protocol::facts::Fact;
-use simmer_protocol::internal::{Cause, PodPhase, PodState};
+use simmer_protocol::internal::{Cause, Ending, PodPhase, PodRecord, PodState};
 use simmer_protocol::v1::{ClaimState, ErrorCode};
 use simmer_resources::Failure;
 
+use super::endings::ending;
 use super::pools::Trouble;
-use super::{Caller, Factory};
+use super::{Caller, Factory, alarms};
+use crate::agenda::Lane;
 use crate::job::{Done, Outcome, Sighting};
 
 /// How long the view gets to catch up with what the API server has just said.
@@ -21,7 +23,8 @@ impl<C: Caller> Factory<'_, C> {
         let Some(pod) = self.pods.get_mut(&key) else { return };
         pod.busy = false;
         match outcome {
-            Outcome::Created(result) => self.created(&key, result),
+            Outcome::Created(result) => self.created(&key, lane, result),
+            Outcome::Resized(result) => self.resized(&key, result),
             // A GET made before the UID was known may have come before the create.
             Outcome::Confirmed { uid, .. } if uid != pod.record.uid => {}
             Outcome::Confirmed { found: Ok(found), .. } => {
@@ -54,32 +57,39 @@ impl<C: Caller> Factory<'_, C> {
         self.shelve(&key);
     }
 
-    fn created(&mut self, key: &Key, result: Result<String, Failure>) {
+    fn created(&mut self, key: &Key, lane: Lane, result: Result<String, Failure>) {
         let Some(pod) = self.pods.get_mut(key) else { return };
-        let pool_key = key.sibling(&pod.record.pool);
-        let pool = self.pools.entry(pool_key.clone()).or_default();
-        pool.creates_in_flight = pool.creates_in_flight.saturating_sub(1);
+        let exists = result.as_ref().is_err_and(|failure| failure.reason == "AlreadyExists");
         pod.touched_at = self.now;
+        if lane != Lane::Orders {
+            let pool_key = key.sibling(&pod.record.pool);
+            let pool = self.pools.entry(pool_key.clone()).or_default();
+            pool.creates_in_flight = pool.creates_in_flight.saturating_sub(1);
+            match &result {
+                Ok(_) => pool.refusals = Trouble::default(),
+                // A refusal of the last template says nothing about this one.
+                Err(_) if exists || pod.record.revision != pool.revision() => {}
+                Err(failure) => pool.refusals.note(refusal(key, failure), self.now),
+            }
+            self.pool_changed(&pool_key);
+        }
+        let Some(pod) = self.pods.get_mut(key).filter(|pod| pod.record.uid.is_empty()) else {
+            return;
+        };
         match result {
             Ok(uid) => {
-                pool.refusals = Trouble::default();
-                if pod.record.uid.is_empty() {
-                    if pod.record.state() != PodState::Retired {
-                        pod.settled_until = self.now + VIEW_LAG;
-                    }
-                    self.adopt(key, uid);
+                if pod.record.state() != PodState::Retired {
+                    pod.settled_until = self.now + VIEW_LAG;
                 }
+                self.adopt(key, uid);
             }
             Err(failure) => {
-                let exists = failure.reason == "AlreadyExists";
-                pod.in_doubt = pod.record.uid.is_empty() && (exists || !failure.is_refusal());
-                // A refusal of the last template says nothing about this one.
-                if !exists && pod.record.revision == pool.revision() {
-                    pool.refusals.note(refusal(key, &failure), self.now);
+                pod.in_doubt = exists || !failure.is_refusal();
+                if lane == Lane::Orders && !exists {
+                    self.order_refused(key, &failure);
                 }
             }
         }
-        self.pool_changed(&pool_key);
     }
 
     fn confirmed(&mut self, key: &Key, found: Option<&Sighting>) {
@@ -97,12 +107,13 @@ impl<C: Caller> Factory<'_, C> {
         if pod.record.uid.is_empty() {
             return match found {
                 // The name is someone else's.
+                Some(_) if pod.record.overridden => self.make_anew(key, "its name was taken"),
                 Some(_) => self.retire(key),
                 None => self.pool_changed(&key.sibling(&pod.record.pool)),
             };
         }
         let found = found.filter(|found| found.fact.uid() == pod.record.uid);
-        let Some((state, cause)) = ending(found) else {
+        let Some(ending) = pod_ending(&pod.record, found) else {
             let unlisted =
                 found.is_some_and(|found| !self.bears_wanted(key, &pod.record, &found.fact));
             if let Some(pod) = self.pods.get_mut(key) {
@@ -110,12 +121,19 @@ impl<C: Caller> Factory<'_, C> {
             }
             return;
         };
-        if pod.record.state() == PodState::Claimed {
-            let exit_code =
-                found.filter(|_| state != ClaimState::Lost).and_then(|found| found.fact.exit_code);
-            self.end(&key.sibling(&pod.record.claim), state, cause, exit_code);
+        let is_resizing = pod.record.resize_until_ms.is_some();
+        if let Some(alarm) = found.and_then(|found| self.alarm_due(key, &found.fact)) {
+            self.raise(key, alarm);
+        }
+        if is_resizing {
+            self.make_anew(key, "the pod went while it was being resized");
         } else {
-            self.lose_idle(key, cause);
+            self.note_death(key, ending.cause.clone().unwrap_or_default());
+            match ending.state() {
+                ClaimState::Failed => self.retire_failed(key),
+                _ => self.retire(key),
+            }
+            self.end_holders(key, ending);
         }
         if let Some(pod) =
             self.pods.get_mut(key).filter(|_| found.is_none_or(|found| found.fact.terminating))
@@ -126,13 +144,11 @@ impl<C: Caller> Factory<'_, C> {
 }
 
 /// How a claim on this pod ends, if the pod is over.
-fn ending(found: Option<&Sighting>) -> Option<(ClaimState, Cause)> {
+fn pod_ending(record: &PodRecord, found: Option<&Sighting>) -> Option<Ending> {
     let Some(Sighting { fact, node_is_gone }) = found else {
-        return Some((ClaimState::Lost, Cause::new("POD_DELETED", "the pod was deleted")));
+        return Some(ending(ClaimState::Lost, Cause::new("POD_DELETED", "the pod was deleted")));
     };
-    let exit = fact.exit_code.map(|code| format!(" with exit code {code}")).unwrap_or_default();
-    let detail =
-        fact.cause.as_ref().map(|cause| format!(": {}", cause.message)).unwrap_or_default();
+    let detail = alarms::detail(record, fact);
     let over = fact.terminating || fact.phase() != PodPhase::Unspecified;
     let (state, reason, message) = match fact.phase() {
         _ if over && fact.disrupted => {
@@ -144,9 +160,7 @@ fn ending(found: Option<&Sighting>) -> Option<(ClaimState, Cause)> {
         PodPhase::Succeeded => {
             (ClaimState::Completed, "POD_SUCCEEDED", "the pod succeeded".to_owned())
         }
-        PodPhase::Failed => {
-            (ClaimState::Failed, "POD_FAILED", format!("the pod failed{exit}{detail}"))
-        }
+        PodPhase::Failed => (ClaimState::Failed, "POD_FAILED", format!("the pod failed{detail}")),
         _ if *node_is_gone => (
             ClaimState::Lost,
             "NODE_DELETED",
@@ -154,11 +168,12 @@ fn ending(found: Option<&Sighting>) -> Option<(ClaimState, Cause)> {
         ),
         _ => return None,
     };
-    Some((state, Cause::new(reason, message)))
+    let exit_code = fact.exit_code.filter(|_| state != ClaimState::Lost);
+    Some(Ending { exit_code, ..ending(state, Cause::new(reason, message)) })
 }
 
 /// The API server's words, without the pod's name, so that the same refusal reads the same.
-fn refusal(pod: &Key, failure: &Failure) -> Cause {
+pub(super) fn refusal(pod: &Key, failure: &Failure) -> Cause {
     let reason = match failure.code {
         Some(403) if failure.message.contains("quota") => "QUOTA",
         _ if failure.is_refusal() && !matches!(failure.code, Some(409 | 429)) => "CREATE_REFUSED",

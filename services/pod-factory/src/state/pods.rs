@@ -1,22 +1,28 @@
 //! One pod's life in the ledger: named, seen, claimed, retired, forgotten.
 
-use simmer_bus::Trace;
-use simmer_model::metadata::{SEAL, Wanted};
-use simmer_model::{Backoff, Key, Millis, Versioned};
-use simmer_protocol::facts::Fact;
-use simmer_protocol::internal::{Cause, PodFact, PodRecord, PodState};
-use simmer_protocol::v1::ClaimState;
+use std::collections::BTreeSet;
 
-use super::{AFTERLIFE, Caller, Factory};
+use simmer_bus::Trace;
+use simmer_model::{Backoff, Key, Millis};
+use simmer_protocol::facts::Fact;
+use simmer_protocol::internal::{Cause, PodFact, PodPhase, PodRecord, PodState};
+use simmer_protocol::v1::{Claim, ClaimState};
+
+use super::{AFTERLIFE, Caller, Factory, shelving};
 use crate::agenda::Lane;
-use crate::stock::Shelf;
+use crate::manifest;
+use crate::stock::Filing;
+use crate::stock::company::Company;
 use crate::view::Standing;
 
 /// A pod's record, and what this term has learned about it.
 #[derive(Debug, Default)]
 pub(super) struct Pod {
     pub record: PodRecord,
-    pub shelf: Option<Shelf>,
+    /// The ids of the live claims that name it.
+    pub holders: BTreeSet<String>,
+    pub company: Company,
+    pub filing: Option<Filing>,
     pub trace: Trace,
     pub queued: Option<Lane>,
     /// One job runs at a time for a pod.
@@ -30,6 +36,9 @@ pub(super) struct Pod {
     pub patched: Option<(u64, u64)>,
     /// A live GET showed that its labels have drifted out of the watcher's sight.
     pub unlisted: bool,
+    pub resize_sent: bool,
+    /// Why the last create of a made-to-order pod failed.
+    pub refusal: Option<Cause>,
     pub deleted: bool,
     /// Retired in an earlier term, which most likely deleted it.
     pub inherited: bool,
@@ -39,10 +48,12 @@ pub(super) struct Pod {
     pub touched_at: Millis,
 }
 
-/// The next thing that a pod needs. Creates are its pool's business.
+/// The next thing that a pod needs. Its create is its pool's business, unless it is made to order.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Need {
+    Create,
     Confirm,
+    Resize,
     Patch,
     Delete,
     Forget,
@@ -51,9 +62,24 @@ pub(super) enum Need {
 
 impl Pod {
     /// An earlier term may have sent the create of a pod with no UID.
-    pub fn loaded(record: PodRecord, now: Millis) -> Self {
+    pub fn loaded(mut record: PodRecord, now: Millis) -> Self {
+        if record.born_ms == 0 {
+            record.born_ms = now;
+        }
         let (in_doubt, inherited) = (record.uid.is_empty(), record.state() == PodState::Retired);
         Self { record, in_doubt, inherited, touched_at: now, ..Self::default() }
+    }
+
+    pub fn seat(&mut self, claim: &Claim) {
+        self.holders.insert(claim.id.clone());
+        if self.record.reusable {
+            self.company.add(claim);
+        }
+    }
+
+    /// Whether a claim can be here with those that are.
+    pub fn suits(&self, claim: &Claim) -> bool {
+        self.holders.is_empty() || (!claim.exclusive && self.company.clash(claim).is_none())
     }
 }
 
@@ -79,39 +105,30 @@ impl<C: Caller> Factory<'_, C> {
         self.pods_to_examine.insert(key.clone());
     }
 
-    pub(super) fn retire(&mut self, key: &Key) {
-        let now = self.now;
-        self.change_pod(key, |pod| {
-            pod.record.set_state(PodState::Retired);
-            (pod.touched_at, pod.settled_until, pod.backoff) = (now, 0, Backoff::default());
-        });
+    /// Puts a new idle pod of the pool in the ledger.
+    pub(super) fn name_pod(&mut self, pool: &Key, record: PodRecord) -> Key {
+        let key = loop {
+            let key = pool.sibling(manifest::name(&pool.name, &mut self.rng));
+            if !self.pods.contains_key(&key) && self.view.pods.get(&key).is_none() {
+                break key;
+            }
+        };
+        let stamp = self.journal.next_stamp();
+        let record = PodRecord {
+            pool: pool.name.clone(),
+            state: PodState::Idle.into(),
+            birth_stamp: stamp,
+            stamp,
+            born_ms: self.now,
+            ..record
+        };
+        self.pods.insert(key.clone(), Pod::default());
+        self.change_pod(&key, |pod| pod.record = record);
+        key
     }
 
-    pub(super) fn shelve(&mut self, key: &Key) {
-        let Some(pod) = self.pods.get_mut(key) else { return };
-        let PodRecord { uid, pool, revision, birth_stamp, .. } = &pod.record;
-        let shelf = match pod.record.state() {
-            PodState::Retired | PodState::Unspecified => None,
-            PodState::Claimed => Some(Shelf::Claimed),
-            PodState::Idle if uid.is_empty() => Some(Shelf::Unborn),
-            PodState::Idle => Some(match self.view.standing(key, uid) {
-                _ if pod.in_doubt => Shelf::Doubtful,
-                Standing::Ready => Shelf::Ready,
-                Standing::Reluctant => Shelf::Reluctant,
-                Standing::Starting => Shelf::Starting,
-                Standing::Stuck => Shelf::Stuck,
-                // The view has not caught up with its create.
-                Standing::Suspect if self.now < pod.settled_until => Shelf::Starting,
-                Standing::Suspect | Standing::Stranded => Shelf::Doubtful,
-            }),
-        };
-        if shelf != pod.shelf {
-            let pool_key = key.sibling(pool);
-            let stock = &mut self.pools.entry(pool_key.clone()).or_default().stock;
-            stock.shift(&key.name, *birth_stamp, revision, pod.shelf, shelf);
-            pod.shelf = shelf;
-            self.pool_changed(&pool_key);
-        }
+    pub(super) fn token(&self, key: &Key, record: &PodRecord) -> Option<String> {
+        record.has_token.then(|| self.journal.token(key, record.birth_stamp))
     }
 
     /// Acts on what the view shows of a pod, and queues the job that it needs.
@@ -124,29 +141,48 @@ impl<C: Caller> Factory<'_, C> {
         }
         self.check_stranger(key);
         self.shelve(key);
+        let fact = self.pods.get(key).and_then(|pod| self.view.pod(key, &pod.record.uid));
+        if let Some(alarm) = fact.and_then(|fact| self.alarm_due(key, fact)) {
+            self.raise(key, alarm);
+        }
+        self.check_resize(key);
         let Some(pod) = self.pods.get(key) else { return };
         match pod.record.state() {
-            PodState::Claimed => self.follow_pod(&key.sibling(&pod.record.claim), key),
-            PodState::Idle if self.view.standing(key, &pod.record.uid) == Standing::Stranded => {
-                self.lose_idle(
-                    key,
-                    Cause::new(
-                        "NODE_UNFIT",
-                        "the pod's node is not ready, is cordoned or is tainted",
-                    ),
-                );
+            PodState::Claimed => self.follow_pod(key),
+            PodState::Retired => self.check_retired(key),
+            _ if self.view.standing(key, &pod.record.uid) == Standing::Stranded => {
+                let message = "the pod's node is not ready, is cordoned or is tainted";
+                self.note_death(key, Cause::new("NODE_UNFIT", message));
+                self.retire(key);
             }
             _ => {}
         }
-        match self.need(key) {
-            Need::Wait(until) => self.pod_timers.set(key, until),
+        let until = match self.need(key) {
+            Need::Wait(until) => until,
             Need::Forget => {
                 self.pods.remove(key);
-                self.pod_timers.set(key, None);
                 self.journal.delete::<PodRecord>(key);
+                None
             }
-            need => self.queue(key, &need),
-        }
+            need => {
+                self.queue(key, &need);
+                None
+            }
+        };
+        self.pod_timers.set(key, until.into_iter().chain(self.next_look(key)).min());
+    }
+
+    /// When time alone next changes what a pod needs.
+    fn next_look(&self, key: &Key) -> Option<Millis> {
+        let record = &self.pods.get(key)?.record;
+        let pending = self.view.pod(key, &record.uid).filter(|it| it.phase() == PodPhase::Pending);
+        let times = [
+            pending.and_then(|_| self.overdue_at(key, record)),
+            self.blueprint(key, &record.pool).and_then(|it| shelving::aged_at(record, it)),
+            record.resize_until_ms,
+            record.keep_until_ms,
+        ];
+        times.into_iter().flatten().filter(|at| *at > self.now).min()
     }
 
     /// Whether `fact` shows a pod that one of our creates made, and whose UID the record lacks.
@@ -160,8 +196,10 @@ impl<C: Caller> Factory<'_, C> {
     }
 
     pub(super) fn adopt(&mut self, key: &Key, uid: String) {
+        let now = self.now;
         self.change_pod(key, |pod| {
-            (pod.record.uid, pod.in_doubt, pod.deleted) = (uid, false, false)
+            (pod.record.uid, pod.record.born_ms) = (uid, now);
+            (pod.in_doubt, pod.deleted, pod.refusal) = (false, false, None);
         });
     }
 
@@ -174,7 +212,18 @@ impl<C: Caller> Factory<'_, C> {
         };
         if pod.record.state() == PodState::Retired {
             return match self.view.pod(key, uid) {
-                Some(fact) if fact.terminating => Need::Wait(None),
+                _ if !pod.holders.is_empty() => Need::Wait(None),
+                _ if pod.record.keep_until_ms.is_some() && self.is_labeled(key) => Need::Wait(None),
+                _ if pod.record.keep_until_ms.is_some() => from(0, Need::Patch),
+                Some(fact)
+                    if fact.terminating
+                        && pod
+                            .record
+                            .grace_seconds
+                            .is_none_or(|grace| grace >= fact.deletion_grace_seconds) =>
+                {
+                    Need::Wait(None)
+                }
                 Some(_) => from(pod.settled_until, Need::Delete),
                 // A pod can be out of the watcher's sight, so none is forgotten without a delete.
                 None if !pod.deleted && !uid.is_empty() => {
@@ -188,7 +237,11 @@ impl<C: Caller> Factory<'_, C> {
         let suspect = !uid.is_empty() && self.view.standing(key, uid) == Standing::Suspect;
         if pod.in_doubt || (suspect && self.now >= pod.settled_until) {
             from(0, Need::Confirm)
-        } else if !uid.is_empty() && !self.is_labeled(key) {
+        } else if uid.is_empty() {
+            if pod.record.overridden { from(0, Need::Create) } else { Need::Wait(None) }
+        } else if pod.record.resize_until_ms.is_some() && !pod.resize_sent {
+            from(0, Need::Resize)
+        } else if !self.is_labeled(key) {
             from(0, Need::Patch)
         } else {
             Need::Wait(suspect.then_some(pod.settled_until))
@@ -196,43 +249,22 @@ impl<C: Caller> Factory<'_, C> {
     }
 
     fn queue(&mut self, key: &Key, need: &Need) {
-        let claim = self.pods.get(key).and_then(|pod| self.claim(&key.sibling(&pod.record.claim)));
-        let lane = match (need, claim.map(|claim| claim.state())) {
-            (Need::Patch, Some(ClaimState::Pending)) | (Need::Confirm, Some(_)) => Lane::Urgent,
-            (Need::Patch, _) => Lane::Labels,
+        let Some(Pod { record, holders, .. }) = self.pods.get(key) else { return };
+        // Until it is clean, a reused pod serves nobody.
+        let is_awaited = || {
+            (record.state() == PodState::Idle && record.uses > 0)
+                || self.holders(key).any(|claim| claim.state() == ClaimState::Pending)
+        };
+        let lane = match need {
+            Need::Create => Lane::Orders,
+            Need::Resize => Lane::Urgent,
+            Need::Confirm if !holders.is_empty() => Lane::Urgent,
+            Need::Patch if is_awaited() => Lane::Urgent,
+            Need::Patch => Lane::Labels,
             _ => Lane::Chores,
         };
         if self.pods.get_mut(key).is_some_and(|pod| pod.queued.replace(lane) != Some(lane)) {
             self.agenda.push(lane, key.clone(), self.now);
         }
-    }
-
-    pub(super) fn wanted(&self, key: &Key, record: &PodRecord) -> Wanted {
-        let mut wanted = match self.claim(&key.sibling(&record.claim)) {
-            Some(claim) => {
-                Wanted::claimed(&record.pool, &record.revision, &claim.id, &claim.labels)
-            }
-            None => Wanted::idle(&record.pool, &record.revision),
-        };
-        wanted.annotations.insert(SEAL.to_owned(), self.journal.seal(key, record.stamp));
-        wanted
-    }
-
-    /// Whether the pod has its wanted metadata, by the newest word on it.
-    pub(super) fn is_labeled(&self, key: &Key) -> bool {
-        let Some(Pod { record, patched, unlisted: false, .. }) = self.pods.get(key) else {
-            return false;
-        };
-        let patched = patched.filter(|(stamp, _)| *stamp == record.stamp);
-        match self.view.pod(key, &record.uid) {
-            None => patched.is_some() || record.stamp == record.birth_stamp,
-            Some(fact) if patched.is_some_and(|(_, version)| fact.version() <= version) => true,
-            Some(fact) => self.bears_wanted(key, record, fact),
-        }
-    }
-
-    pub(super) fn bears_wanted(&self, key: &Key, record: &PodRecord, fact: &PodFact) -> bool {
-        fact.stamp() == Some(self.journal.stamp(record.stamp))
-            && self.wanted(key, record).is_met_by(&fact.labels, &fact.annotations)
     }
 }

@@ -1,47 +1,30 @@
-//! Pools' targets, and keeping each pool at its own.
+//! Pools and their targets.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use simmer_bus::Trace;
 use simmer_model::{Backoff, Key, Millis};
-use simmer_protocol::internal::{
-    Cause, PodRecord, PodState, PoolReport, RemoveTargetRequest, Target,
-};
-use simmer_protocol::v1::{ClaimState, Error, ErrorCode, WaitFor};
+use simmer_protocol::internal::{Cause, PoolReport, RemoveTargetRequest, Target};
+use simmer_protocol::v1::{Error, ErrorCode};
 
-use super::pods::Pod;
 use super::{Caller, Factory};
 use crate::agenda::Lane;
-use crate::manifest;
+use crate::blueprint::Blueprint;
 use crate::stock::plan::Census;
+use crate::stock::queue::Queue;
 use crate::stock::{Revision, Shelf, Stock};
-
-/// Pods are named only this far ahead of their creates, so a refused pool stays small in the ledger.
-const MOST_UNBORN: u32 = 32;
-/// An idle pod that goes within this time of its create says something about its template.
-const INFANCY: Millis = 30_000;
 
 #[derive(Debug, Default)]
 pub(super) struct Pool {
     /// Unset once the pool is deleted. The rest stays until its last claim has ended.
-    pub target: Option<Arc<Target>>,
+    pub blueprint: Option<Arc<Blueprint>>,
     pub stock: Stock,
-    /// The claims that have no pod, by ticket.
-    pub queue: BTreeMap<u64, Place>,
+    pub queue: Queue,
     pub queued: Option<Lane>,
     pub creates_in_flight: u32,
     /// Creates that failed.
     pub refusals: Trouble,
     /// Idle pods that went in their infancy.
     pub deaths: Trouble,
-}
-
-#[derive(Debug)]
-pub(super) struct Place {
-    pub claim: String,
-    pub takes_unready: bool,
-    pub trace: Trace,
 }
 
 #[derive(Debug, Default)]
@@ -59,29 +42,72 @@ impl Trouble {
 
 impl Pool {
     pub fn new(target: Target) -> Self {
-        Self { target: Some(Arc::new(target)), ..Self::default() }
+        Self { blueprint: Some(Arc::new(Blueprint::new(target))), ..Self::default() }
     }
 
-    pub fn enqueue(&mut self, ticket: u64, claim: &str, wait_for: WaitFor, trace: Trace) {
-        let takes_unready = wait_for == WaitFor::Created;
-        self.queue.insert(ticket, Place { claim: claim.to_owned(), takes_unready, trace });
+    pub fn target(&self) -> Option<&Target> {
+        self.blueprint.as_ref().map(|blueprint| &blueprint.target)
     }
 
     pub fn revision(&self) -> &str {
-        self.target.as_ref().map_or("", |target| &target.revision)
+        self.target().map_or("", |target| &target.revision)
     }
 
+    pub fn reuses(&self) -> bool {
+        self.blueprint.as_ref().is_some_and(|blueprint| blueprint.rules.reuse)
+    }
+
+    fn max_size(&self) -> Option<u32> {
+        self.target().map_or(Some(0), |target| target.max_size)
+    }
+
+    /// The pods that are neither fresh nor an older template's to replace.
+    fn taken(&self) -> u32 {
+        self.stock.count(Shelf::HELD, Revision::Any)
+            + self.stock.count(Shelf::RETURNED, Revision::Is(self.revision()))
+    }
+
+    /// How many other pods `maxSize` leaves room for.
+    pub fn room(&self) -> u32 {
+        self.max_size().map_or(u32::MAX, |max| max.saturating_sub(self.taken()))
+    }
+
+    pub fn is_over_max(&self) -> bool {
+        let pods = [Shelf::HELD, Shelf::IDLE].map(|it| self.stock.count(it, Revision::Any));
+        self.max_size().is_some_and(|max| pods[0] + pods[1] > max)
+    }
+
+    /// The pods of the current template that have had a claim and count toward `size`.
+    pub fn reused(&self) -> u32 {
+        let current = Revision::Is(self.revision());
+        self.stock.count(&[Shelf::Shared], current) + self.stock.count(Shelf::RETURNED, current)
+    }
+
+    /// How many fresh pods the queue needs.
+    pub fn demand(&self) -> u32 {
+        self.queue.demand(self.stock.offers.promised())
+    }
+
+    /// The pool as the plan for its fresh pods sees it.
     pub fn census(&self) -> Census {
         let (current, old) = (Revision::Is(self.revision()), Revision::Not(self.revision()));
+        let size = self.target().map_or(0, |target| target.size);
+        let old_returned = self.stock.count(Shelf::RETURNED, old);
+        // A pod that is claimed still counts in a reuse pool, so a claim that waits adds
+        // to the size only once the pods that the size calls for are spoken for.
+        let (size, waiting, old_usable) = match self.reuses() {
+            true => (size.saturating_sub(self.reused()).max(self.demand()), 0, old_returned),
+            false => (size, self.demand(), 0),
+        };
         Census {
-            size: self.target.as_ref().map_or(0, |target| target.size),
-            max_size: self.target.as_ref().map_or(Some(0), |target| target.max_size),
-            waiting: self.queue.len() as u32,
-            claimed: self.stock.count(&[Shelf::Claimed], Revision::Any),
+            size,
+            max_size: self.max_size(),
+            waiting,
+            claimed: self.taken(),
             ready: self.stock.count(Shelf::WARM, current),
             unready: self.stock.count(Shelf::UNREADY, current),
-            old_ready: self.stock.count(Shelf::WARM, old),
-            old_unready: self.stock.count(Shelf::UNREADY, old),
+            old_ready: self.stock.count(Shelf::WARM, old) + old_usable,
+            old_unready: self.stock.count(Shelf::UNREADY, old) + old_returned - old_usable,
         }
     }
 
@@ -92,17 +118,27 @@ impl Pool {
 }
 
 impl<C: Caller> Factory<'_, C> {
+    /// Of the pool with this name in `key`'s namespace.
+    pub(super) fn blueprint(&self, key: &Key, pool: &str) -> Option<&Blueprint> {
+        self.pools.get(&key.sibling(pool))?.blueprint.as_deref()
+    }
+
     pub(super) fn set_target(&mut self, target: Target) -> Result<PoolReport, Error> {
         self.check_term(target.term)?;
         let key = Key::new(&target.namespace, &target.pool);
         let pool = self.pools.entry(key.clone()).or_default();
-        let stored = pool.target.as_deref().filter(|stored| stored.uid == target.uid);
+        let stored = pool.target().filter(|stored| stored.uid == target.uid);
         if stored.is_none_or(|stored| stored.generation <= target.generation && *stored != target) {
-            if stored.is_none() || pool.revision() != target.revision {
+            let is_new = stored.is_none() || pool.revision() != target.revision;
+            let bears_on_pods = is_new || stored.is_some_and(|stored| stored.rules != target.rules);
+            if is_new {
                 (pool.refusals, pool.deaths) = Default::default();
             }
             self.journal.put(&key, &target);
-            pool.target = Some(Arc::new(target));
+            pool.blueprint = Some(Arc::new(Blueprint::new(target)));
+            if bears_on_pods {
+                self.review_pods(&key);
+            }
             self.pool_changed(&key);
         }
         Ok(self.report(&key).unwrap_or_default())
@@ -114,16 +150,22 @@ impl<C: Caller> Factory<'_, C> {
     ) -> Result<PoolReport, Error> {
         self.check_term(request.term)?;
         let key = Key::new(&request.namespace, &request.pool);
-        if self
-            .pools
-            .get_mut(&key)
-            .and_then(|pool| pool.target.take_if(|target| target.uid == request.uid))
-            .is_some()
-        {
+        let pool = self.pools.get_mut(&key);
+        if pool.and_then(|it| it.blueprint.take_if(|it| it.target.uid == request.uid)).is_some() {
             self.journal.delete::<Target>(&key);
+            self.review_pods(&key);
             self.pool_changed(&key);
         }
         Ok(PoolReport::default())
+    }
+
+    /// Files a pool's pods by its new rules before any more are offered.
+    fn review_pods(&mut self, key: &Key) {
+        let names = self.pools.get(key).into_iter().flat_map(|pool| pool.stock.names());
+        for pod in Vec::from_iter(names.map(|name| key.sibling(name))) {
+            self.shelve(&pod);
+            self.pods_to_examine.insert(pod);
+        }
     }
 
     fn check_term(&mut self, term: i64) -> Result<(), Error> {
@@ -141,121 +183,5 @@ impl<C: Caller> Factory<'_, C> {
     pub(super) fn pool_changed(&mut self, key: &Key) {
         self.pool_timers.set(key, Some(self.now));
         self.schedule.mark(key);
-    }
-
-    /// Takes one step toward the pool's target. A step changes the pool, which brings on the next.
-    pub(super) fn tend(&mut self, key: &Key) {
-        if !self.may_act() || self.serve_queue(key) {
-            return;
-        }
-        let Some(pool) = self.pools.get_mut(key) else { return };
-        if pool.target.is_none()
-            && let Some((_, place)) = pool.queue.first_key_value()
-        {
-            let cause = Cause::new("POOL_DELETED", "its pool was deleted");
-            let claim = key.sibling(&place.claim);
-            return self.end(&claim, ClaimState::Failed, cause, None);
-        }
-        let plan = pool.census().plan();
-        let (current, old) = (Revision::Is(pool.revision()), Revision::Not(pool.revision()));
-        let surplus = [(plan.retire_old, old), (plan.retire, current)]
-            .into_iter()
-            .find(|(count, _)| *count > 0);
-        if let Some(name) =
-            surplus.and_then(|(_, revision)| pool.stock.newest(Shelf::UNCLAIMED, revision))
-        {
-            let pod = key.sibling(name);
-            return self.retire(&pod);
-        }
-        let unborn = pool.stock.count(&[Shelf::Unborn], Revision::Any);
-        if plan.create > 0 && unborn < MOST_UNBORN {
-            let revision = pool.revision().to_owned();
-            return self.name_pod(key, revision);
-        }
-        if unborn == 0 {
-            pool.refusals = Trouble::default();
-            if pool.target.is_none() && pool.stock.is_empty() && pool.creates_in_flight == 0 {
-                self.pools.remove(key);
-            }
-        } else if self.now < pool.paused_until() {
-            self.pool_timers.set(key, Some(pool.paused_until()));
-        } else {
-            self.queue_creates(key, self.now);
-        }
-    }
-
-    /// Puts the pool in the lane that suits it, unless it is there.
-    pub(super) fn queue_creates(&mut self, key: &Key, since: Millis) {
-        let Some(pool) = self.pools.get_mut(key) else { return };
-        let lane = if pool.queue.is_empty() { Lane::Refill } else { Lane::Cold };
-        if pool.queued.replace(lane) != Some(lane) {
-            self.agenda.push(lane, key.clone(), since);
-        }
-    }
-
-    fn name_pod(&mut self, pool: &Key, revision: String) {
-        let key = loop {
-            let key = pool.sibling(manifest::name(&pool.name, &mut self.rng));
-            if !self.pods.contains_key(&key) && self.view.pods.get(&key).is_none() {
-                break key;
-            }
-        };
-        let stamp = self.journal.next_stamp();
-        let state = PodState::Idle.into();
-        let record = PodRecord {
-            pool: pool.name.clone(),
-            revision,
-            state,
-            birth_stamp: stamp,
-            stamp,
-            ..PodRecord::default()
-        };
-        self.pods.insert(key.clone(), Pod::default());
-        self.change_pod(&key, |pod| pod.record = record);
-    }
-
-    /// Retires an idle pod that is no good. If pods keep going young, their replacements slow down.
-    pub(super) fn lose_idle(&mut self, key: &Key, cause: Cause) {
-        let young = self
-            .pods
-            .get(key)
-            .filter(|pod| pod.created_at.is_some_and(|at| self.now - at < INFANCY));
-        if let Some(pool) = young.and_then(|pod| self.pools.get_mut(&key.sibling(&pod.record.pool)))
-        {
-            if self.now > pool.deaths.backoff.until() + INFANCY {
-                pool.deaths = Trouble::default();
-            }
-            pool.deaths.note(cause, self.now);
-        }
-        self.retire(key);
-    }
-
-    /// What keeps the pool from having the pods that it wants.
-    pub(super) fn obstacle(&self, key: &Key) -> Option<Cause> {
-        let pool = self.pools.get(key)?;
-        let census = pool.census();
-        if census.ready >= census.wanted() {
-            return None;
-        }
-        let stuck = || {
-            let mut stuck = pool.stock.oldest(&[Shelf::Stuck], Revision::Is(pool.revision()));
-            self.view.pods.get(&key.sibling(stuck.next()?))?.cause.clone()
-        };
-        let dying = || {
-            let Trouble { backoff, cause } = &pool.deaths;
-            cause
-                .clone()
-                .filter(|_| backoff.failures() >= 3 && self.now < backoff.until() + INFANCY)
-        };
-        pool.refusals.cause.clone().or_else(stuck).or_else(dying)
-    }
-
-    /// Why a claim in the pool's queue has no pod.
-    pub(super) fn why_short(&self, key: &Key) -> Option<Cause> {
-        self.obstacle(key).or_else(|| {
-            let census = self.pools.get(key)?.census();
-            let full = census.max_size.filter(|_| census.room() < census.waiting)?;
-            Some(Cause::new("POOL_FULL", format_args!("the pool is at its maxSize of {full}")))
-        })
     }
 }

@@ -6,7 +6,7 @@ use simmer_model::{Key, Millis};
 use simmer_protocol::internal::{Cause, PoolReport};
 
 use super::{Caller, Factory};
-use crate::stock::{Revision, Shelf};
+use crate::stock::{AGED, Revision, Shelf};
 
 /// Changes are reported at most this often.
 const PACE: Millis = 50;
@@ -48,7 +48,9 @@ impl<C: Caller> Factory<'_, C> {
 
     pub(super) fn report(&self, key: &Key) -> Option<PoolReport> {
         let pool = self.pools.get(key)?;
-        let (target, census) = (pool.target.as_ref()?, pool.census());
+        let (target, census) = (pool.target()?, pool.census());
+        let count = |shelves| pool.stock.count(shelves, Revision::Any);
+        let room = target.max_size.map(|max| max.saturating_sub(count(&[Shelf::Claimed])));
         let distrust = self.distrust().map(|why| Cause::new("LEDGER_DISTRUSTED", why));
         Some(PoolReport {
             namespace: key.namespace.clone(),
@@ -56,15 +58,16 @@ impl<C: Caller> Factory<'_, C> {
             uid: target.uid.clone(),
             generation: target.generation,
             revision: target.revision.clone(),
-            target: census.size,
-            reachable: census.size.min(census.room()),
-            idle: census.ready + census.old_ready,
-            starting: pool
-                .stock
-                .count(&[Shelf::Starting, Shelf::Stuck, Shelf::Doubtful], Revision::Any),
-            claimed: census.claimed,
-            outdated: census.old_ready + census.old_unready,
-            waiting: census.waiting,
+            target: target.size,
+            reachable: target.size.min(room.unwrap_or(u32::MAX)),
+            idle: count(Shelf::WARM) + count(&[Shelf::Used]),
+            starting: count(&[Shelf::Starting, Shelf::Stuck, Shelf::Doubtful, Shelf::Resting]),
+            claimed: count(Shelf::HELD),
+            reuse: pool.reuses(),
+            shared: count(&[Shelf::Shared, Shelf::Cleaning]),
+            outdated: census.old_ready + census.old_unready
+                - pool.stock.count(Shelf::IDLE, Revision::Is(AGED)),
+            waiting: pool.queue.len() as u32,
             obstacle: distrust.or_else(|| self.obstacle(key)),
             counted: self.view.age(self.now).is_some(),
         })

@@ -2,10 +2,9 @@
 
 use simmer_model::{Key, metadata};
 use simmer_protocol::facts::Fact;
-use simmer_protocol::v1::event::Object;
-use simmer_protocol::v1::{Alarm, Error, ErrorCode};
+use simmer_protocol::v1::{Error, ErrorCode};
 
-use super::{Caller, Event, Factory};
+use super::{Caller, FOREIGN_POD, Factory};
 
 impl<C: Caller> Factory<'_, C> {
     /// Why the ledger is not trusted.
@@ -58,7 +57,7 @@ impl<C: Caller> Factory<'_, C> {
                  probably restored from a backup: no pod is offered, expired or retired"
             );
             self.journal.meta_mut().distrust.clone_from(&why);
-            self.alarm(key, "ledger-distrusted", why);
+            self.alarm(key, self.labelled_pool(key), "ledger-distrusted", why);
             if let Err(error) = self.check_trusted() {
                 let waiters = self.dismiss_waiters();
                 self.replies.extend(waiters.map(|caller| (caller, Err(error.clone()))));
@@ -77,29 +76,13 @@ impl<C: Caller> Factory<'_, C> {
                 let message = format!(
                     "pod {key} bears Simmer's labels and is not in the ledger, so it is left alone"
                 );
-                self.alarm(key, "foreign-pod", message);
+                self.alarm(key, self.labelled_pool(key), FOREIGN_POD, message);
             }
         }
     }
 
-    fn alarm(&mut self, pod: &Key, kind: &str, message: String) {
-        let pool = self
-            .view
-            .pods
-            .get(pod)
-            .and_then(|fact| fact.labels.get(metadata::POOL))
-            .cloned()
-            .unwrap_or_default();
-        let alarm = Alarm {
-            namespace: pod.namespace.clone(),
-            pool: pool.clone(),
-            pod: pod.name.clone(),
-            message,
-        };
-        self.events.push(Event {
-            pool: pod.sibling(pool),
-            kind: kind.to_owned(),
-            object: Object::Alarm(alarm),
-        });
+    fn labelled_pool(&self, pod: &Key) -> String {
+        let label = self.view.pods.get(pod).and_then(|fact| fact.labels.get(metadata::POOL));
+        label.cloned().unwrap_or_default()
     }
 }

@@ -1,9 +1,18 @@
-//! One pool's pods that are not retired, sorted by what they are good for.
+//! One pool's pods, sorted by what they are good for, and the claims that wait for one.
 
+pub mod company;
+pub mod offers;
 pub mod plan;
+pub mod queue;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use self::offers::{Offers, Opening};
+
+/// Stands for the revision of a pod that is past `maxIdleAge`, so that it is replaced as an old one is.
+pub const AGED: &str = "aged";
+
+/// The first six hold fresh pods, which no claim has had.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Shelf {
     Ready,
@@ -16,17 +25,41 @@ pub enum Shelf {
     Doubtful,
     /// Named in the ledger, and not known to exist.
     Unborn,
+    /// Idle again, ready and clean.
+    Used,
+    /// Idle again and ready, with its last claim's labels on their way off.
+    Cleaning,
+    /// Idle again, and not ready or slow to be cleaned.
+    Resting,
+    /// Claimed, and to be reused.
+    Shared,
+    /// Claimed, and to be retired when its claims have ended.
     Claimed,
+    /// Retired, and kept for inspection.
+    Kept,
 }
 
 impl Shelf {
     /// In the order in which they are offered.
     pub const WARM: &[Self] = &[Self::Ready, Self::Reluctant];
     pub const COMING: &[Self] = &[Self::Starting, Self::Stuck];
-    /// In the order in which they are given up.
+    /// This and the next three are in the order in which pods are given up.
     pub const UNREADY: &[Self] = &[Self::Doubtful, Self::Unborn, Self::Stuck, Self::Starting];
-    pub const UNCLAIMED: &[Self] =
+    pub const FRESH: &[Self] =
         &[Self::Doubtful, Self::Unborn, Self::Stuck, Self::Starting, Self::Reluctant, Self::Ready];
+    pub const RETURNED: &[Self] = &[Self::Resting, Self::Cleaning, Self::Used];
+    pub const IDLE: &[Self] = &[
+        Self::Doubtful,
+        Self::Unborn,
+        Self::Stuck,
+        Self::Starting,
+        Self::Resting,
+        Self::Cleaning,
+        Self::Used,
+        Self::Reluctant,
+        Self::Ready,
+    ];
+    pub const HELD: &[Self] = &[Self::Shared, Self::Claimed];
 }
 
 /// Picks pods by their template.
@@ -37,36 +70,48 @@ pub enum Revision<'a> {
     Not(&'a str),
 }
 
-/// A pod's birth stamp, which orders pods by age, and its name.
+/// Where one pod is in its pool's stock.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Filing {
+    pub shelf: Shelf,
+    pub revision: String,
+    /// A stamp that orders pods: a fresh one's first, and another's last.
+    pub order: u64,
+    pub node: String,
+    pub holders: u32,
+    pub opening: Option<Opening>,
+}
+
+/// A pod's order and its name.
 type Entry = (u64, String);
 
 #[derive(Debug, Default)]
-pub struct Stock(BTreeMap<(Shelf, String), BTreeSet<Entry>>);
+pub struct Stock {
+    shelves: BTreeMap<(Shelf, String), BTreeSet<Entry>>,
+    pub offers: Offers,
+}
 
 impl Stock {
-    pub fn shift(
-        &mut self,
-        name: &str,
-        born: u64,
-        revision: &str,
-        from: Option<Shelf>,
-        to: Option<Shelf>,
-    ) {
-        let entry = (born, name.to_owned());
-        if let Some(place) = from.map(|shelf| (shelf, revision.to_owned()))
-            && let Some(pods) = self.0.get_mut(&place)
-            && pods.remove(&entry)
-            && pods.is_empty()
-        {
-            self.0.remove(&place);
+    pub fn refile(&mut self, name: &str, from: Option<&Filing>, to: Option<&Filing>) {
+        let place = |it: &Filing| ((it.shelf, it.revision.clone()), (it.order, name.to_owned()));
+        if let Some(filing) = from {
+            let (shelf, entry) = place(filing);
+            remove_from(&mut self.shelves, &shelf, &entry);
+            self.offers.remove(name, filing);
         }
-        if let Some(shelf) = to {
-            self.0.entry((shelf, revision.to_owned())).or_default().insert(entry);
+        if let Some(filing) = to {
+            let (shelf, entry) = place(filing);
+            self.shelves.entry(shelf).or_default().insert(entry);
+            self.offers.insert(name, filing);
         }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.shelves.is_empty()
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.shelves.values().flatten().map(|(_, name)| name.as_str())
     }
 
     pub fn count(&self, shelves: &[Shelf], revision: Revision<'_>) -> u32 {
@@ -87,7 +132,7 @@ impl Stock {
         self.select(shelves, revision).find_map(BTreeSet::last).map(|(_, name)| name.as_str())
     }
 
-    /// The pod for the next claim: on a good node if possible, then of the current template.
+    /// The fresh pod for a claim with no wishes: on a good node if possible, then of the current template.
     pub fn best<'a>(&'a self, current: &'a str) -> Option<&'a str> {
         Shelf::WARM.chunks(1).find_map(|shelf| {
             self.oldest(shelf, Revision::Is(current))
@@ -107,10 +152,17 @@ impl Stock {
             Revision::Not(unwanted) => other != unwanted,
         };
         shelves.iter().flat_map(move |wanted| {
-            self.0
+            self.shelves
                 .iter()
                 .filter(move |((shelf, other), _)| shelf == wanted && fits(other))
                 .map(|(_, pods)| pods)
         })
+    }
+}
+
+/// Takes an item out of a set, and a set that is left empty out of its map.
+fn remove_from<K: Ord, T: Ord>(sets: &mut BTreeMap<K, BTreeSet<T>>, key: &K, item: &T) {
+    if sets.get_mut(key).is_some_and(|set| set.remove(item) && set.is_empty()) {
+        sets.remove(key);
     }
 }

@@ -21,7 +21,7 @@ const LONGEST_PAUSE: Millis = 2000;
 #[derive(Debug, PartialEq)]
 pub enum Action {
     /// The namespace's UID is still to be filled in.
-    SendTarget(Target),
+    SendTarget(Box<Target>),
     WriteStatus(Box<PoolFact>, PodPoolStatus),
     /// To be sent only if a live GET shows the pool gone.
     RemoveTarget(RemoveTargetRequest),
@@ -169,7 +169,7 @@ fn decide(key: &Key, fact: Option<&PoolFact>, progress: &Progress, term: i64, no
             if !stored || progress.sent != Some(version) {
                 wanted.push((
                     progress.target_after,
-                    Action::SendTarget(target(key, fact, spec, term)),
+                    Action::SendTarget(Box::new(target(key, fact, spec, term))),
                 ));
             }
         }
@@ -197,7 +197,7 @@ fn decide(key: &Key, fact: Option<&PoolFact>, progress: &Progress, term: i64, no
 }
 
 fn target(key: &Key, fact: &PoolFact, spec: &ValidSpec, term: i64) -> Target {
-    let ValidSpec { size, max_size, claim_ttl, template, template_labels, revision } = spec.clone();
+    let ValidSpec { size, max_size, claim_ttl, template, rules, revision } = spec.clone();
     Target {
         namespace: key.namespace.clone(),
         pool: key.name.clone(),
@@ -208,7 +208,7 @@ fn target(key: &Key, fact: &PoolFact, spec: &ValidSpec, term: i64) -> Target {
         max_size,
         template,
         revision,
-        template_labels,
+        rules: Some(rules),
         namespace_uid: String::new(),
         claim_ttl_ms: claim_ttl,
     }

@@ -4,7 +4,7 @@ mod pod;
 
 use k8s_openapi::api::core::v1::Node;
 use kube::api::ObjectMeta;
-pub use pod::pod;
+pub use pod::{pod, size};
 use simmer_protocol::internal::{Identity, NodeFact, PoolFact};
 use simmer_protocol::v1::Taint;
 

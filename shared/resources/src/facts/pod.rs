@@ -1,13 +1,15 @@
 //! A pod as a fact.
 
-use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodCondition, PodStatus};
-use simmer_model::metadata::{ANNOTATIONS, PREFIX};
-use simmer_model::text::clipped;
-use simmer_protocol::internal::{Cause, PodFact, PodPhase, Toleration};
+use k8s_openapi::api::core::v1::{
+    ContainerStatus, Pod, PodCondition, PodStatus, ResourceRequirements,
+};
+use simmer_model::Quantity;
+use simmer_model::metadata::{self, PREFIX};
+use simmer_protocol::internal::{Cause, PodFact, PodPhase, Resizing, Size, Toleration};
 
 use super::{MOST_ITEMS, identity};
 
-/// Room for a template's labels, a claim's, and those of other controllers.
+/// Room for a template's labels, its claims', and those of other controllers.
 const MOST_LABELS: usize = 4 * MOST_ITEMS;
 
 pub fn pod(pod: Pod) -> PodFact {
@@ -25,19 +27,21 @@ pub fn pod(pod: Pod) -> PodFact {
         ips.extend(status.pod_ip.clone());
     }
     let labels = pod.metadata.labels.into_iter().flatten().enumerate();
-    let mut annotations = pod.metadata.annotations.unwrap_or_default();
     PodFact {
         identity,
         labels: (labels.filter(|(n, (key, _))| *n < MOST_LABELS || key.starts_with(PREFIX)))
             .map(|(_, label)| label)
             .take(MOST_LABELS + MOST_ITEMS)
             .collect(),
-        annotations: (ANNOTATIONS.iter())
-            .filter_map(|key| Some((key.to_string(), clipped(&annotations.remove(*key)?, 100))))
-            .collect(),
+        annotations: metadata::briefs(
+            &pod.metadata.annotations.unwrap_or_default(),
+            2 * MOST_ITEMS,
+        ),
         phase: match status.phase.as_deref() {
             Some("Succeeded") => PodPhase::Succeeded,
             Some("Failed") => PodPhase::Failed,
+            Some("Pending") => PodPhase::Pending,
+            Some("Unknown") => PodPhase::Unknown,
             _ => PodPhase::Unspecified,
         }
         .into(),
@@ -68,6 +72,31 @@ pub fn pod(pod: Pod) -> PodFact {
             })
             .collect(),
         node: spec.node_name.unwrap_or_default(),
+        sizes: containers()
+            .filter_map(|c| Some((c.name.clone(), size(c.resources.as_ref()?))))
+            .filter(|(_, size)| *size != Size::default())
+            .collect(),
+        resizing: resizing(&status).into(),
+        deletion_grace_seconds: (pod.metadata.deletion_grace_period_seconds)
+            .map_or(0, |seconds| seconds.try_into().unwrap_or(u32::MAX)),
+    }
+}
+
+pub fn size(ResourceRequirements { requests, limits, .. }: &ResourceRequirements) -> Size {
+    let [[cpu_request, memory_request], [cpu_limit, memory_limit]] =
+        [requests, limits].map(|all| {
+            let amount = |name: &str| all.as_ref()?.get(name)?.0.parse::<Quantity>().ok();
+            [amount("cpu").map_or(0, Quantity::millis), amount("memory").map_or(0, Quantity::units)]
+        });
+    Size { cpu_request, cpu_limit, memory_request, memory_limit }
+}
+
+fn resizing(status: &PodStatus) -> Resizing {
+    match condition(status, "PodResizeInProgress", "True") {
+        _ if condition(status, "PodResizePending", "True").is_some() => Resizing::Blocked,
+        Some(progress) if progress.reason.as_deref() == Some("Error") => Resizing::Blocked,
+        Some(_) => Resizing::InProgress,
+        None => Resizing::Unspecified,
     }
 }
 

@@ -1,7 +1,7 @@
 use simmer_protocol::internal::{RemoveTargetRequest, Target};
 use simmer_protocol::v1::{ClaimState, ErrorCode};
 
-use super::world::{LIMITS, World, claim, key, pod_of, target};
+use super::world::{LIMITS, World, claim, key, pod_of, set, target};
 use crate::command::Command;
 use crate::state::AFTERLIFE;
 
@@ -23,7 +23,10 @@ fn an_id_is_a_claims_identity() {
 
 #[test]
 fn a_refusal_writes_nothing_and_leaves_the_id_free() {
-    let mut world = World::new(Target { template_labels: vec!["app".into()], ..target(0) });
+    let mut world = World::new(Target {
+        template: r#"{"metadata":{"labels":{"app":"a"}}}"#.into(),
+        ..target(0)
+    });
     let before = world.store.clone();
     for (more, reason) in [
         (r#""onEmpty":"ON_EMPTY_FAIL""#, "POOL_EMPTY"),
@@ -197,8 +200,8 @@ fn targets_only_move_forward() {
     let mut world = World::new(Target { term: 5, generation: 2, ..target(1) });
     world.restart();
     let deposed = Target { term: 4, generation: 3, ..target(9) };
-    assert_eq!(world.ask(Command::SetTarget(deposed)).unwrap().unwrap_err().reason, "OLD_TERM");
-    world.ask(Command::SetTarget(Target { term: 5, generation: 1, ..target(9) }));
+    assert_eq!(world.ask(set(deposed)).unwrap().unwrap_err().reason, "OLD_TERM");
+    world.ask(set(Target { term: 5, generation: 1, ..target(9) }));
     assert_eq!(world.report().target, 1);
 }
 

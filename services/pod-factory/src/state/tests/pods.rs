@@ -5,8 +5,7 @@ use simmer_protocol::internal::{PodFact, PodPhase, Target};
 use simmer_protocol::v1::{ClaimState, Taint};
 use simmer_resources::Failure;
 
-use super::world::{World, pod_of, target};
-use crate::command::Command;
+use super::world::{World, pod_of, set, target};
 use crate::job::{Done, Outcome, Work};
 use crate::state::AFTERLIFE;
 use crate::view::News;
@@ -25,7 +24,7 @@ fn a_big_pool_fills_with_one_create_for_each_pod_and_then_rests() {
 fn after_a_create_of_unknown_outcome_a_get_comes_first() {
     let mut world = World::new(target(0));
     world.watcher_is_up = false;
-    world.ask(Command::SetTarget(target(1)));
+    world.ask(set(target(1)));
     let create = world.jobs.pop_front().unwrap();
     let done = world.perform(create);
     let silence = Failure::silent(Default::default());
@@ -37,7 +36,7 @@ fn after_a_create_of_unknown_outcome_a_get_comes_first() {
 #[test]
 fn a_get_from_before_the_create_landed_loses_no_claim() {
     let mut world = World::new(target(0));
-    world.ask(Command::SetTarget(target(1)));
+    world.ask(set(target(1)));
     let late_create = world.restart().pop_front().unwrap();
     world.commit();
     let get = world.jobs.pop_front().unwrap();
@@ -54,10 +53,10 @@ fn a_get_from_before_the_create_landed_loses_no_claim() {
 #[test]
 fn a_create_that_lands_after_its_pods_retirement_is_cleaned_up() {
     let mut world = World::new(target(0));
-    world.ask(Command::SetTarget(target(1)));
+    world.ask(set(target(1)));
     let late_create = world.restart().pop_front().unwrap();
     world.settle();
-    world.ask(Command::SetTarget(target(0)));
+    world.ask(set(target(0)));
     world.pass(60_000);
     world.perform(late_create);
     assert_eq!(world.pods.len(), 1);
@@ -69,7 +68,7 @@ fn a_create_that_lands_after_its_pods_retirement_is_cleaned_up() {
 fn a_refused_pool_backs_off_and_stays_small_in_the_ledger() {
     let mut world = World::new(target(0));
     world.quota = 5;
-    world.ask(Command::SetTarget(target(100_000)));
+    world.ask(set(target(100_000)));
     world.pass(120_000);
     assert_eq!(world.report().obstacle.unwrap().reason, "QUOTA");
     assert!(world.create_calls < 50 && world.store.len() < 50, "{} creates", world.create_calls);
@@ -164,7 +163,7 @@ fn a_bad_node_loses_its_idle_pods_and_keeps_its_claimed_ones() {
 fn a_template_that_never_starts_leaves_the_old_pods_serving() {
     let mut world = World::new(target(8));
     world.pods_start = false;
-    world.ask(Command::SetTarget(Target { revision: "r2".into(), ..target(8) }));
+    world.ask(set(Target { revision: "r2".into(), ..target(8) }));
     world.pass(60_000);
     assert_eq!((world.report().idle, world.report().starting), (8, 2));
     world.start_pods();
@@ -203,7 +202,7 @@ fn a_restored_ledger_is_distrusted_for_good_even_if_it_commits_before_its_first_
     world.delete_pod(&newer);
     let pods = world.pods.clone();
     world.restart();
-    world.ask(Command::SetTarget(target(0)));
+    world.ask(set(target(0)));
     world.pass(120_000);
     assert_eq!((world.get("old").unwrap().state(), &world.pods), (ClaimState::Bound, &pods));
     assert!(world.release("old").is_err());
@@ -215,7 +214,7 @@ fn a_wiped_ledger_leaves_every_old_pod_alone() {
     let old = world.pods.clone();
     world.store.clear();
     world.restart();
-    world.ask(Command::SetTarget(target(1)));
+    world.ask(set(target(1)));
     world.settle();
     assert!(!old.contains_key(&pod_of(&world.acquire("a", "").unwrap().unwrap())));
     assert!(old.iter().all(|(key, pod)| world.pods[key] == *pod));

@@ -2,35 +2,90 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use simmer_model::metadata::CLAIM;
+use serde_json::{Value, json};
+use simmer_model::metadata::{CLAIM, Pairs};
 use simmer_protocol::facts::Fact;
-use simmer_protocol::internal::Target;
-use simmer_protocol::v1::{Claim, ClaimState};
+use simmer_protocol::internal::{Resizing, Target};
+use simmer_protocol::v1::{Claim, ClaimState, UpdateClaimRequest};
 use simmer_resources::Failure;
 
-use super::world::{World, key, pod_of, target};
+use super::world::{World, key, pod_of, pool, set};
 use crate::command::Command;
 use crate::job::{Done, Job, Outcome};
 use crate::state::{AFTERLIFE, Answer};
 
 const WAITS: [&str; 3] = ["WAIT_FOR_READY", "WAIT_FOR_LABELED", "WAIT_FOR_CREATED"];
+const IDS: u8 = 25;
+const MOST_USES: usize = 5;
+
+/// How many claims a pod may have at once, or 0 if it serves one in its life.
+#[derive(Clone, Copy)]
+struct Seats(usize);
+
+impl Seats {
+    fn target(self, size: u32, max_size: Option<u32>, version: u8) -> Target {
+        let target = pool(json!({
+            "size": size,
+            "maxSize": max_size,
+            "reuse": self.0 > 0,
+            "claimsPerPod": self.0.max(1),
+            "maxUses": MOST_USES,
+            "idleTimeout": if self.0 > 0 { "5s" } else { "0s" },
+            "allowOverrides": ["image", "resources"],
+            "resizeInPlace": true,
+        }));
+        Target { revision: format!("r{version}"), ..target }
+    }
+}
+
+/// What the claim with this number asks for, which is the same each time.
+fn wishes(number: u8) -> Value {
+    let mut wishes = json!({"ttl": "0s", "shareKey": if number % 4 == 1 { "red" } else { "" }});
+    match number % 9 {
+        0 => wishes["overrides"] = json!({"image": "other"}),
+        1 => wishes["overrides"] = json!({"resources": {"limits": {"cpu": "2"}}}),
+        2 => wishes["exclusive"] = true.into(),
+        3..7 => {
+            wishes["labels"] = json!({"kind": (number % 2).to_string(), format!("c{number}"): ""})
+        }
+        _ => {}
+    }
+    wishes
+}
 
 #[derive(Default)]
 struct History {
     /// Claims that a caller was told are bound.
     bound: BTreeMap<String, Claim>,
-    /// Ids that a release was sent for, and pods that someone else deleted.
+    /// Ids that a release was sent for, and pods that someone deleted.
     excused: BTreeSet<String>,
-    holders: BTreeMap<String, String>,
+    /// By a pod's UID, every claim that was told of it.
+    users: BTreeMap<String, Vec<Claim>>,
 }
 
 impl History {
-    fn check(&mut self, world: &mut World, seed: u64) {
-        for (_, reply) in std::mem::take(&mut world.replies) {
+    fn check(&mut self, world: &mut World, seats: Seats, seed: u64) {
+        for (caller, reply) in std::mem::take(&mut world.replies) {
             let Ok(Answer::Claim(claim)) = reply else { continue };
-            let Some(pod) = &claim.pod else { continue };
-            let holder = self.holders.entry(pod.uid.clone()).or_insert(claim.id.clone());
-            assert_eq!(*holder, claim.id, "seed {seed}: {} was given twice", pod.name);
+            let Some(pod) = claim.pod.as_ref().filter(|_| caller == claim.id) else { continue };
+            let users = self.users.entry(pod.uid.clone()).or_default();
+            if users.iter().all(|user| user.id != claim.id) {
+                users.push(claim.clone());
+            }
+            let is_private = |claim: &Claim| claim.id[1..].parse::<u8>().unwrap() % 9 < 3;
+            let holding = users.iter().filter(|user| !self.excused.contains(&user.id));
+            let holding = Vec::from_iter(holding);
+            let kinds = BTreeSet::from_iter(holding.iter().filter_map(|it| it.labels.get("kind")));
+            assert!(
+                users.len() <= if seats.0 == 0 { 1 } else { MOST_USES }
+                    && holding.len() <= seats.0.max(1)
+                    && kinds.len() <= 1
+                    && (holding.len() <= 1 || !holding.iter().copied().any(is_private))
+                    && users.iter().filter(|user| is_private(user)).count() <= 1
+                    && users.iter().all(|user| user.share_key == claim.share_key),
+                "seed {seed}: {} was given wrongly: {users:#?}",
+                pod.name
+            );
             if claim.state() == ClaimState::Bound {
                 self.bound.insert(claim.id.clone(), claim);
             }
@@ -58,31 +113,42 @@ impl History {
     }
 }
 
-fn run(seed: u64) -> usize {
+fn run(seed: u64, seats: Seats) -> History {
     let mut rng = fastrand::Rng::with_seed(seed);
-    let (mut world, mut history) = (World::new(target(4)), History::default());
+    let (mut world, mut history) = (World::new(seats.target(4, None, 0)), History::default());
     let (mut late, mut results): (Vec<Job>, Vec<Done>) = Default::default();
     for _ in 0..300 {
-        let id = format!("c{}", rng.u8(..25));
-        match rng.u8(..100) {
-            0..15 => world.send(
-                &id,
-                World::acquire_command(
-                    &id,
-                    &format!(r#""ttl":"0s","waitFor":"{}""#, WAITS[rng.usize(..3)]),
-                ),
-            ),
+        let number = rng.u8(..IDS);
+        let id = format!("c{number}");
+        match rng.u8(..104) {
+            0..15 => {
+                let mut request = wishes(number);
+                request["waitFor"] = WAITS[rng.usize(..3)].into();
+                let fields = request.to_string();
+                world.send(&id, World::acquire_command(&id, &fields[1..fields.len() - 1]));
+            }
             15..19 => {
-                world.send(&id, Command::Release(key(&id)));
+                world
+                    .send("other", Command::Release { claim: key(&id), spoiled: rng.u8(..5) == 0 });
                 history.excused.insert(id);
             }
             19..22 => {
-                let (size, revision) = (rng.u32(..7), format!("r{}", rng.u8(..2)));
+                let size = rng.u32(..7);
                 let max_size = rng.bool().then(|| size + rng.u32(..9));
-                world.send(
-                    "manager",
-                    Command::SetTarget(Target { max_size, revision, ..target(size) }),
-                );
+                world.send("manager", set(seats.target(size, max_size, rng.u8(..2))));
+            }
+            100..103 => {
+                let mut request = UpdateClaimRequest { id, ..Default::default() };
+                match rng.bool() {
+                    true => request.labels = [("mark".into(), number.to_string())].into(),
+                    false => request.remove_labels = vec!["mark".into()],
+                }
+                world.send("other", Command::update("ns", request).unwrap());
+            }
+            103 if !world.pods.is_empty() => {
+                let pod = world.pods.keys().nth(rng.usize(..world.pods.len())).unwrap().clone();
+                history.excused.insert(pod.name.clone());
+                world.send("other", Command::DeletePod(pod, None));
             }
             22..45 => world.commit(),
             45..63 if !world.jobs.is_empty() => {
@@ -115,22 +181,35 @@ fn run(seed: u64) -> usize {
                 late.extend(world.restart());
                 results.clear();
             }
-            _ => (world.now, world.pods_start) = (world.now + rng.i64(0..2000), rng.bool()),
+            _ => {
+                (world.now, world.pods_start) = (world.now + rng.i64(0..2000), rng.bool());
+                world.resizing = Resizing::try_from(rng.i32(0..3)).unwrap();
+            }
         }
-        history.check(&mut world, seed);
+        history.check(&mut world, seats, seed);
     }
 
     results.into_iter().for_each(|done| world.finish(done));
     late.into_iter().for_each(|job| drop(world.perform(job)));
     world.pods_start = true;
     world.start_pods();
-    world.ask(Command::SetTarget(target(3)));
+    world.ask(set(seats.target(3, None, 0)));
     world.pass(30_000);
-    history.check(&mut world, seed);
-    for claim in history.held() {
-        assert_eq!(world.pods[&pod_of(claim)].labels.get(CLAIM), Some(&claim.id), "seed {seed}");
+    history.check(&mut world, seats, seed);
+    let claims = Vec::from_iter((0..IDS).filter_map(|n| world.get(&format!("c{n}")).ok()));
+    assert!(claims.iter().all(|it| it.state() != ClaimState::Pending), "seed {seed}: one starves");
+    for (name, pod) in &world.pods {
+        let holders =
+            Vec::from_iter(claims.iter().filter(|it| it.state().is_live() && pod_of(it) == *name));
+        let mut wanted = Pairs::from_iter(holders.iter().flat_map(|claim| claim.labels.clone()));
+        wanted.extend(
+            holders.first().filter(|_| holders.len() == 1).map(|it| (CLAIM.into(), it.id.clone())),
+        );
+        let found =
+            pod.labels.clone().into_iter().filter(|(key, _)| key == CLAIM || !key.contains('/'));
+        assert_eq!(Pairs::from_iter(found), wanted, "seed {seed}: the labels of {name}");
     }
-    (0..25).for_each(|n| drop(world.release(&format!("c{n}")).unwrap()));
+    (0..IDS).for_each(|n| drop(world.release(&format!("c{n}")).unwrap()));
     world.pass(30_000);
     assert_eq!(
         (world.pods.len(), world.report().idle),
@@ -140,11 +219,18 @@ fn run(seed: u64) -> usize {
     world.now += AFTERLIFE;
     world.settle();
     assert_eq!(world.store.len(), 5, "seed {seed}: records leaked: {:?}", world.store.keys());
-    history.bound.len()
+    history
 }
 
 #[test]
 fn no_pod_is_given_twice_no_claim_is_lost_and_nothing_leaks() {
-    let bound: usize = (0..400).map(run).sum();
+    let bound: usize = (0..400).map(|seed| run(seed, Seats(0)).bound.len()).sum();
     assert!(bound > 2000, "only {bound} claims were bound, so the schedules prove little");
+}
+
+#[test]
+fn the_same_holds_when_pods_are_reused_and_shared() {
+    let histories = (0..300).map(|seed| run(seed, Seats(if seed % 3 == 0 { 1 } else { 3 })));
+    let again = histories.flat_map(|it| it.users.into_values()).filter(|it| it.len() > 1).count();
+    assert!(again > 300, "only {again} pods served several claims, so the schedules prove little");
 }

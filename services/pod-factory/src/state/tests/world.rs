@@ -1,17 +1,20 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use prost::Message;
-use serde_json::Value;
+use serde_json::{Value, json};
 use simmer_bus::Trace;
+use simmer_model::metadata::Metadata;
 use simmer_model::mirror::Update;
 use simmer_model::{Key, Millis, Stamp, metadata};
 use simmer_protocol::Encoding;
 use simmer_protocol::facts::Fact;
 use simmer_protocol::internal::{
-    Identity, NodeFact, PodFact, PodRecord, PodState, PoolReport, Target,
+    Identity, NodeFact, PatchRequest, PodFact, PodPhase, PodRecord, PodState, PoolReport, Resizing,
+    Target,
 };
+use simmer_protocol::v1::event::Object;
 use simmer_protocol::v1::{Claim, Error, ErrorCode};
-use simmer_resources::Failure;
+use simmer_resources::{Failure, ValidSpec, facts};
 use simmer_store::{MAX_BYTES, MAX_WRITES, Records};
 
 use crate::command::Command;
@@ -37,21 +40,52 @@ pub fn target(size: u32) -> Target {
     Target { namespace, pool, revision, size, template: "{}".into(), ..Default::default() }
 }
 
+/// The target for a spec. Its template has one container, unless the spec has another.
+pub fn pool(mut spec: Value) -> Target {
+    let resources = json!({"limits": {"cpu": "1", "memory": "1Gi"}});
+    let main = json!({"name": "main", "image": "a", "resources": resources});
+    spec.as_object_mut()
+        .unwrap()
+        .entry("template")
+        .or_insert(json!({"spec": {"containers": [main]}}));
+    let ValidSpec { size, max_size, template, rules, revision, .. } =
+        ValidSpec::new(&spec).unwrap();
+    Target { max_size, template, rules: Some(rules), revision, ..target(size) }
+}
+
+pub fn set(target: Target) -> Command {
+    Command::SetTarget(Box::new(target))
+}
+
+/// What the watcher says of a pod.
+fn fact(pod: &PodFact) -> PodFact {
+    PodFact { annotations: metadata::briefs(&pod.annotations, usize::MAX), ..pod.clone() }
+}
+
 pub struct World {
     pub factory: Factory<'static, String>,
     pub store: Records,
     pub now: Millis,
     /// What the API server has.
     pub pods: BTreeMap<Key, PodFact>,
-    pub node: NodeFact,
+    /// What each create asked for.
+    pub manifests: BTreeMap<Key, Value>,
+    /// New pods go to each in turn.
+    pub nodes: Vec<NodeFact>,
     version: u64,
     /// Facts on their way to the factory.
     pub facts: VecDeque<Update<PodFact>>,
     pub jobs: VecDeque<Job>,
     pub replies: Vec<(String, Result<Answer, Error>)>,
     pub events: Vec<String>,
+    pub announced: Vec<Object>,
     pub watcher_is_up: bool,
     pub pods_start: bool,
+    pub patcher_is_up: bool,
+    /// How far a kubelet gets with a resize.
+    pub resizing: Resizing,
+    /// The status with which the API server refuses creates and resizes.
+    pub refusal: Option<u16>,
     pub quota: usize,
     pub create_calls: usize,
 }
@@ -70,13 +104,28 @@ fn open(store: &Records, now: Millis) -> Factory<'static, String> {
 impl World {
     /// A settled pool `p`.
     pub fn new(target: Target) -> Self {
-        let identity = Some(Identity { name: "n".into(), version: 1, ..Default::default() });
+        Self::on_nodes(target, 1)
+    }
+
+    /// Node `n<k>` is in zone `z<k>`.
+    pub fn on_nodes(target: Target, nodes: usize) -> Self {
+        let node = |number| NodeFact {
+            identity: Some(Identity {
+                name: format!("n{number}"),
+                version: 1,
+                ..Default::default()
+            }),
+            zone: format!("z{number}"),
+            ready: true,
+            ..Default::default()
+        };
         let mut world = Self {
-            factory: open(&Records::new(), 0),
+            factory: open(&Records::new(), 1),
             store: Records::new(),
-            now: 0,
+            now: 1,
             pods: BTreeMap::new(),
-            node: NodeFact { identity, ready: true, ..Default::default() },
+            manifests: BTreeMap::new(),
+            nodes: (0..nodes).map(node).collect(),
             version: 1,
             facts: VecDeque::new(),
             jobs: VecDeque::new(),
@@ -84,11 +133,15 @@ impl World {
             events: Vec::new(),
             watcher_is_up: true,
             pods_start: true,
+            announced: Vec::new(),
+            patcher_is_up: true,
+            resizing: Resizing::Unspecified,
+            refusal: None,
             quota: usize::MAX,
             create_calls: 0,
         };
         world.snapshot();
-        world.ask(Command::SetTarget(target)).unwrap().unwrap();
+        world.ask(set(target)).unwrap().unwrap();
         world.settle();
         world
     }
@@ -110,9 +163,9 @@ impl World {
             self.pods
                 .values()
                 .filter(|pod| pod.labels.contains_key(metadata::POOL))
-                .cloned()
+                .map(fact)
                 .collect(),
-            vec![self.node.clone()],
+            self.nodes.clone(),
         );
         self.factory.see(News::Pods(vec![Update::Snapshot(pods, versions())]), self.now);
         self.factory.see(News::Nodes(vec![Update::Snapshot(nodes, versions())]), self.now);
@@ -130,7 +183,10 @@ impl World {
         self.write(batch.writes);
 
         self.replies.extend(batch.replies);
-        self.events.extend(batch.events.into_iter().map(|event| event.kind));
+        for event in batch.events {
+            self.events.push(event.kind);
+            self.announced.push(event.object);
+        }
         self.jobs.extend(batch.jobs);
     }
 
@@ -178,7 +234,40 @@ impl World {
     }
 
     pub fn release(&mut self, id: &str) -> Result<Claim, Error> {
-        self.ask(Command::Release(key(id))).unwrap().map(claim)
+        self.ask(Command::Release { claim: key(id), spoiled: false }).unwrap().map(claim)
+    }
+
+    pub fn spoil(&mut self, id: &str) {
+        self.ask(Command::Release { claim: key(id), spoiled: true }).unwrap().unwrap();
+    }
+
+    /// Acquires and settles, and returns the claim's pod. `more` is further fields.
+    pub fn take(&mut self, id: &str, more: Value) -> Key {
+        let more = more.to_string();
+        let answer = self.acquire(id, &more[1..more.len() - 1]);
+        self.settle();
+        pod_of(&answer.or_else(|| self.answer(id)).expect("the claim waits").unwrap())
+    }
+
+    pub fn give_back(&mut self, id: &str) {
+        self.release(id).unwrap();
+        self.settle();
+    }
+
+    pub fn update(&mut self, id: &str, mut request: Value) -> Result<Claim, Error> {
+        request["id"] = id.into();
+        let request = Encoding::Json.decode_request(request.to_string().as_bytes())?;
+        let answer = self.ask(Command::update("ns", request)?).unwrap();
+        self.settle();
+        answer.map(claim)
+    }
+
+    pub fn label(&self, pod: &Key, key: &str) -> Option<&str> {
+        self.pods[pod].labels.get(key).map(String::as_str)
+    }
+
+    pub fn count(&self, event: &str) -> usize {
+        self.events.iter().filter(|kind| *kind == event).count()
     }
 
     pub fn get(&mut self, id: &str) -> Result<Claim, Error> {
@@ -201,7 +290,7 @@ impl World {
         (identity.namespace, identity.name, identity.version) =
             (key.namespace.clone(), key.name.clone(), self.version);
         self.facts.push_back(match pod.labels.contains_key(metadata::POOL) {
-            true => Update::Put(pod.clone()),
+            true => Update::Put(fact(pod)),
             false => Update::Delete(key.clone(), self.version),
         });
         self.version
@@ -213,9 +302,10 @@ impl World {
     }
 
     pub fn change_node(&mut self, change: impl FnOnce(&mut NodeFact)) {
-        change(&mut self.node);
-        self.node.identity_mut().version += 1;
-        self.factory.see(News::Nodes(vec![Update::Put(self.node.clone())]), self.now);
+        let node = &mut self.nodes[0];
+        change(node);
+        node.identity_mut().version += 1;
+        self.factory.see(News::Nodes(vec![Update::Put(node.clone())]), self.now);
     }
 
     pub fn deliver(&mut self, most: usize) {
@@ -238,37 +328,39 @@ impl World {
                 self.create_calls += 1;
                 Outcome::Created(if self.pods.len() >= self.quota {
                     Err(refused(403, "Forbidden"))
+                } else if let Some(code) = self.refusal {
+                    Err(Failure { message: format!("refused: {manifest}"), ..refused(code, "") })
                 } else if self.pods.contains_key(&key) {
                     Err(refused(409, "AlreadyExists"))
                 } else {
-                    Ok(self.create(&key, &manifest["metadata"]))
+                    Ok(self.create(&key, manifest))
                 })
             }
             Work::Confirm { uid } => {
                 let found = self
                     .pods
                     .get(&key)
-                    .map(|fact| Box::new(Sighting { fact: fact.clone(), node_is_gone: false }));
+                    .map(|pod| Box::new(Sighting { fact: fact(pod), node_is_gone: false }));
                 Outcome::Confirmed { uid, found: Ok(found) }
             }
             Work::Patch { request, stamp } => {
-                let pod = self.pods.get(&key).filter(|pod| pod.uid() == request.uid);
-                let wanted = Stamp::parse(&request.stamp).unwrap();
-                let superseded = |borne: Stamp<'_>| {
-                    borne.is_ahead_of(wanted) && borne.to_string() != request.seen_stamp
-                };
-                let version = match pod.map(|pod| pod.stamp().is_some_and(superseded)) {
-                    None => Err(Error::new(ErrorCode::NotFound, "POD_GONE", "")),
-                    Some(true) => Err(Error::new(ErrorCode::FailedPrecondition, "SUPERSEDED", "")),
-                    Some(false) => Ok(self.change_pod(&key, |pod| {
-                        pod.labels.extend(request.labels);
-                        pod.annotations.extend(request.annotations);
-                        pod.annotations.insert(metadata::STAMP.into(), request.stamp);
-                    })),
-                };
-                Outcome::Patched { stamp, version }
+                Outcome::Patched { stamp, version: self.patch(&key, request) }
             }
-            Work::Delete { uid } => {
+            Work::Resize(patch) => Outcome::Resized(match self.refusal {
+                Some(code) => Err(refused(code, "Invalid")),
+                None if !self.pods.contains_key(&key) => Err(refused(404, "NotFound")),
+                None => {
+                    let resources = patch["spec"]["containers"][0]["resources"].clone();
+                    let (size, resizing) =
+                        (facts::size(&serde_json::from_value(resources).unwrap()), self.resizing);
+                    self.change_pod(&key, |pod| match resizing {
+                        Resizing::Unspecified => pod.sizes = [("main".into(), size)].into(),
+                        stuck => pod.set_resizing(stuck),
+                    });
+                    Ok(())
+                }
+            }),
+            Work::Delete { uid, .. } => {
                 assert_eq!(
                     record.state(),
                     PodState::Retired,
@@ -283,13 +375,43 @@ impl World {
         Done { pod: key, lane, outcome }
     }
 
-    fn create(&mut self, key: &Key, metadata: &Value) -> String {
+    /// As the label-patcher does it: it takes keys off only after a read.
+    fn patch(&mut self, key: &Key, request: PatchRequest) -> Result<u64, Error> {
+        if !self.patcher_is_up {
+            return Err(Error::unavailable("NO_RESPONDERS", ""));
+        }
+        let pod = self.pods.get(key).filter(|pod| pod.uid() == request.uid);
+        let pod = pod.ok_or(Error::new(ErrorCode::NotFound, "POD_GONE", ""))?;
+        let is_as_seen = pod.annotations.get(metadata::STAMP) == Some(&request.seen_stamp);
+        let wanted = Stamp::parse(&request.stamp).unwrap();
+        if !is_as_seen && pod.stamp().is_some_and(|borne| borne.is_ahead_of(wanted)) {
+            return Err(Error::new(ErrorCode::FailedPrecondition, "SUPERSEDED", ""));
+        }
+        let found = Metadata { labels: pod.labels.clone(), annotations: pod.annotations.clone() };
+        let wanted = Metadata { labels: request.labels, annotations: request.annotations };
+        let is_read = request.read_first || !is_as_seen;
+        let [labels, annotations] =
+            if is_read { wanted.leftovers(&found) } else { Default::default() };
+        Ok(self.change_pod(key, |pod| {
+            pod.labels.retain(|key, _| !labels.contains(key.as_str()));
+            pod.annotations.retain(|key, _| !annotations.contains(key.as_str()));
+            pod.labels.extend(wanted.labels);
+            pod.annotations.extend(wanted.annotations);
+            pod.annotations.insert(metadata::STAMP.into(), request.stamp);
+        }))
+    }
+
+    fn create(&mut self, key: &Key, manifest: Value) -> String {
         let (uid, ready) = (format!("uid-{}", self.version), self.pods_start);
+        let node = format!("n{}", self.manifests.len() % self.nodes.len());
+        let metadata = manifest["metadata"].clone();
+        self.manifests.insert(key.clone(), manifest);
         self.change_pod(key, |pod| {
             pod.identity_mut().uid = uid.clone();
             pod.labels = serde_json::from_value(metadata["labels"].clone()).unwrap();
             pod.annotations = serde_json::from_value(metadata["annotations"].clone()).unwrap();
-            (pod.node, pod.ready) = ("n".into(), ready);
+            (pod.node, pod.ready) = (node, ready);
+            pod.set_phase(if ready { PodPhase::Unspecified } else { PodPhase::Pending });
         });
         uid
     }
@@ -305,7 +427,7 @@ impl World {
         let unready: Vec<Key> =
             self.pods.iter().filter(|(_, pod)| !pod.ready).map(|(key, _)| key.clone()).collect();
         for key in unready {
-            self.change_pod(&key, |pod| pod.ready = true);
+            self.change_pod(&key, |pod| (pod.ready, pod.phase) = (true, 0));
         }
     }
 

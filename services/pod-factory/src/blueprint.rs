@@ -1,0 +1,80 @@
+//! A pool's target, read once into the form that decisions need.
+
+use serde_json::Value;
+use simmer_model::metadata::{Metadata, Pairs};
+use simmer_model::text::quoted;
+use simmer_model::{Millis, key_pattern};
+use simmer_protocol::internal::{KeyPatterns, Rules, Target};
+use simmer_protocol::v1::Error;
+
+use crate::command::Part;
+
+const DEFAULT_IDLE_TIMEOUT: Millis = 60_000;
+
+#[derive(Debug)]
+pub struct Blueprint {
+    pub target: Target,
+    pub rules: Rules,
+    pub template: Value,
+}
+
+impl Blueprint {
+    pub fn new(target: Target) -> Self {
+        let template = serde_json::from_str(&target.template).unwrap_or_default();
+        Self { rules: target.rules.clone().unwrap_or_default(), template, target }
+    }
+
+    pub fn main_container(&self) -> &str {
+        match self.rules.main_container.as_str() {
+            "" => self.template["spec"]["containers"][0]["name"].as_str().unwrap_or_default(),
+            name => name,
+        }
+    }
+
+    /// How many claims a new pod can hold at once.
+    pub fn seats(&self) -> u32 {
+        self.rules.claims_per_pod.min(self.rules.max_uses.unwrap_or(u32::MAX)).max(1)
+    }
+
+    /// Whether a pod that has been given to this many claims may go to another.
+    pub fn reuses(&self, uses: u64) -> bool {
+        self.rules.reuse && self.rules.max_uses.is_none_or(|most| uses < u64::from(most))
+    }
+
+    pub fn idle_timeout(&self) -> Millis {
+        let default = if self.rules.reuse { DEFAULT_IDLE_TIMEOUT } else { 0 };
+        self.rules.idle_timeout_ms.unwrap_or(default)
+    }
+
+    pub fn sets(&self, part: Part, key: &str) -> bool {
+        self.template["metadata"][part.field()].get(key).is_some()
+    }
+
+    /// Whether a claim may put these on a pod.
+    pub fn check_keys(&self, asked: &Metadata) -> Result<(), Error> {
+        self.check_part(Part::Labels, &asked.labels, &self.rules.allow_labels)?;
+        self.check_part(Part::Annotations, &asked.annotations, &self.rules.allow_annotations)
+    }
+
+    fn check_part(
+        &self,
+        part: Part,
+        pairs: &Pairs,
+        allowed: &Option<KeyPatterns>,
+    ) -> Result<(), Error> {
+        pairs.keys().try_for_each(|key| match allowed {
+            _ if self.sets(part, key) => Err(part.not_allowed(key, "the pool's template sets it")),
+            None if !key_pattern::matches(key_pattern::DEFAULT, key) => {
+                let why = format!("keys take no prefix unless {} lists it", part.rule());
+                Err(part.not_allowed(key, &why))
+            }
+            Some(KeyPatterns { patterns })
+                if !patterns.iter().any(|pattern| key_pattern::matches(pattern, key)) =>
+            {
+                let patterns = Vec::from_iter(patterns.iter().map(|pattern| quoted(pattern)));
+                Err(part.not_allowed(key, &format!("{} is [{}]", part.rule(), patterns.join(", "))))
+            }
+            _ => Ok(()),
+        })
+    }
+}

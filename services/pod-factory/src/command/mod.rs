@@ -1,0 +1,271 @@
+//! Requests, checked as far as that can be done without the ledger.
+
+mod metadata;
+
+use prost::Message;
+use simmer_model::metadata::Metadata;
+use simmer_model::{ClaimId, Key, Millis, digest, names};
+use simmer_protocol::call::{check_namespace, check_pool_name};
+use simmer_protocol::internal::{RemoveTargetRequest, Target};
+use simmer_protocol::time::{self, DEFAULT_TIMEOUT, LONGEST_SPAN};
+use simmer_protocol::v1::{
+    AcquireClaimRequest, DeletePodRequest, Error, GetClaimRequest, ListClaimsRequest, OnEmpty,
+    Overrides, Placement, ReleaseClaimRequest, RenewClaimRequest, UpdateClaimRequest, WaitFor,
+    WorkloadStatus,
+};
+
+pub use self::metadata::{Part, check_amount};
+use crate::ledger::STEP_BYTES;
+use crate::order::Wish;
+
+const LONGEST_SHARE_KEY: usize = 128;
+const MOST_PREFERENCES: usize = 32;
+
+#[derive(Clone, Debug)]
+pub enum Command {
+    Acquire(Key, Acquire),
+    Release {
+        claim: Key,
+        spoiled: bool,
+    },
+    Renew(Key, Option<Millis>),
+    Update(Key, Update),
+    Get(Key),
+    /// The claims after this key that pass the filter.
+    List(Key, ListClaimsRequest),
+    /// With a grace period in seconds.
+    DeletePod(Key, Option<u32>),
+    SetTarget(Box<Target>),
+    RemoveTarget(RemoveTargetRequest),
+}
+
+#[derive(Clone, Debug)]
+pub struct Acquire {
+    pub pool: String,
+    pub asked: Metadata,
+    pub hold_labels: bool,
+    pub wish: Option<Box<Wish>>,
+    pub exclusive: bool,
+    pub share_key: String,
+    pub placement: Option<Placement>,
+    pub shape: u64,
+    pub ttl: Option<Millis>,
+    pub timeout: Millis,
+    pub wait_for: WaitFor,
+    pub fail_on_empty: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Update {
+    pub set: Metadata,
+    pub remove_labels: Vec<String>,
+    pub remove_annotations: Vec<String>,
+    pub status: WorkloadStatus,
+}
+
+impl Command {
+    pub fn acquire(namespace: &str, mut request: AcquireClaimRequest) -> Result<Self, Error> {
+        let key = claim_key(namespace, &request.id)?;
+        check_pool_name("pool", &request.pool)?;
+        if request.share_key.len() > LONGEST_SHARE_KEY {
+            let size = request.share_key.len();
+            let message =
+                format!("shareKey has {size} bytes, and the limit is {LONGEST_SHARE_KEY}");
+            return Err(Error::invalid("BAD_SHARE_KEY", "shareKey", message));
+        }
+        request.placement.iter().try_for_each(check_placement)?;
+        request.overrides.take_if(|overrides| *overrides == Overrides::default());
+        let acquire = Acquire {
+            shape: shape(&request),
+            ttl: span("ttl", request.ttl, 0)?,
+            timeout: span("timeout", request.timeout, 1)?.unwrap_or(DEFAULT_TIMEOUT),
+            wait_for: request.wait_for(),
+            fail_on_empty: request.on_empty() == OnEmpty::Fail,
+            pool: request.pool,
+            asked: metadata::check(request.labels, request.annotations)?,
+            hold_labels: request.hold_labels,
+            wish: request.overrides.map(Wish::new).transpose()?.map(Box::new),
+            exclusive: request.exclusive,
+            share_key: request.share_key,
+            placement: request.placement,
+        };
+        Ok(Self::Acquire(key, acquire))
+    }
+
+    pub fn release(namespace: &str, request: ReleaseClaimRequest) -> Result<Self, Error> {
+        Ok(Self::Release { claim: claim_key(namespace, &request.id)?, spoiled: request.spoiled })
+    }
+
+    pub fn update(namespace: &str, request: UpdateClaimRequest) -> Result<Self, Error> {
+        let key = claim_key(namespace, &request.id)?;
+        Part::Labels.check_removals(&request.remove_labels, &request.labels)?;
+        Part::Annotations.check_removals(&request.remove_annotations, &request.annotations)?;
+        let update = Update {
+            status: request.status(),
+            set: metadata::check(request.labels, request.annotations)?,
+            remove_labels: request.remove_labels,
+            remove_annotations: request.remove_annotations,
+        };
+        Ok(Self::Update(key, update))
+    }
+
+    pub fn delete_pod(namespace: &str, request: DeletePodRequest) -> Result<Self, Error> {
+        if request.name.is_empty() {
+            return Err(Error::missing("name"));
+        }
+        check_pod_name("name", &request.name)?;
+        let grace = grace_seconds("gracePeriod", request.grace_period)?;
+        Ok(Self::DeletePod(Key::new(namespace, request.name), grace))
+    }
+
+    pub fn renew(namespace: &str, request: RenewClaimRequest) -> Result<Self, Error> {
+        Ok(Self::Renew(claim_key(namespace, &request.id)?, span("ttl", request.ttl, 0)?))
+    }
+
+    pub fn get(namespace: &str, request: GetClaimRequest) -> Result<Self, Error> {
+        claim_key(namespace, &request.id).map(Self::Get)
+    }
+
+    pub fn list(namespace: &str, mut request: ListClaimsRequest) -> Result<Self, Error> {
+        if !request.pool.is_empty() {
+            check_pool_name("pool", &request.pool)?;
+        }
+        if !request.pod.is_empty() {
+            check_pod_name("pod", &request.pod)?;
+        }
+        request.labels = metadata::check(request.labels, Default::default())?.labels;
+        if !request.page_token.is_empty() && request.page_token.parse::<ClaimId>().is_err() {
+            return Err(simmer_protocol::paging::bad_token());
+        }
+        request.states.sort_unstable();
+        request.states.dedup();
+        request.states.shrink_to_fit();
+        Ok(Self::List(Key::new(namespace, &request.page_token), request))
+    }
+
+    pub fn set_target(target: Target) -> Result<Self, Error> {
+        check_namespace(&target.namespace)?;
+        check_pool_name("pool", &target.pool)?;
+        if target.encoded_len() > STEP_BYTES - 4096
+            || !crate::manifest::is_template(&target.template)
+        {
+            return Err(Error::invalid(
+                "MALFORMED",
+                "template",
+                "the template is too large or is no pod template",
+            ));
+        }
+        Ok(Self::SetTarget(Box::new(target)))
+    }
+}
+
+fn claim_key(namespace: &str, id: &str) -> Result<Key, Error> {
+    if id.is_empty() {
+        return Err(Error::missing("id"));
+    }
+    let id: ClaimId = id.parse().map_err(|why| Error::invalid("BAD_ID", "id", why))?;
+    Ok(Key::new(namespace, id))
+}
+
+fn check_pod_name(field: &str, name: &str) -> Result<(), Error> {
+    names::object_name(name, "pod name").map_err(|why| Error::invalid("BAD_NAME", field, why))
+}
+
+/// A digest of all that a request asks of its pod. It is stored, so it is the
+/// same in every release: with labels alone, it is that of the labels alone.
+fn shape(request: &AcquireClaimRequest) -> u64 {
+    let rest = AcquireClaimRequest {
+        overrides: request.overrides.clone(),
+        annotations: request.annotations.clone(),
+        hold_labels: request.hold_labels,
+        exclusive: request.exclusive,
+        share_key: request.share_key.clone(),
+        ..AcquireClaimRequest::default()
+    }
+    .encode_to_vec();
+    let labels = request.labels.iter().flat_map(|(key, value)| [key.as_bytes(), value.as_bytes()]);
+    digest(labels.chain((!rest.is_empty()).then_some(&rest[..])))
+}
+
+fn check_placement(Placement { nodes, zones, .. }: &Placement) -> Result<(), Error> {
+    let nodes_checked = nodes.iter().try_for_each(|node| names::object_name(node, "node name"));
+    let zones_checked = zones.iter().try_for_each(|zone| names::label_value(zone));
+    for (field, count, checked) in [
+        ("placement.nodes", nodes.len(), nodes_checked),
+        ("placement.zones", zones.len(), zones_checked),
+    ] {
+        let bad = |why: String| Error::invalid("BAD_PLACEMENT", field, format!("{field}: {why}"));
+        checked.map_err(|why| bad(why.to_string()))?;
+        if count > MOST_PREFERENCES {
+            return Err(bad(format!("there are {count}, and the limit is {MOST_PREFERENCES}")));
+        }
+    }
+    Ok(())
+}
+
+pub fn grace_seconds(field: &str, given: Option<time::Duration>) -> Result<Option<u32>, Error> {
+    Ok(span(field, given, 0)?.map(|span| span.unsigned_abs().div_ceil(1000) as u32))
+}
+
+fn span(
+    field: &str,
+    given: Option<time::Duration>,
+    least: Millis,
+) -> Result<Option<Millis>, Error> {
+    match given.map(time::from_duration) {
+        Some(span) if !(least..=LONGEST_SPAN).contains(&span) => {
+            let lowest = if least == 0 { "0s or more" } else { "more than 0s" };
+            let message =
+                format!("{field} ({}s) must be {lowest}, and at most a year", span as f64 / 1000.0);
+            Err(Error::invalid("BAD_DURATION", field, message))
+        }
+        span => Ok(span),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use simmer_protocol::Encoding;
+
+    use super::*;
+
+    #[test]
+    fn a_bad_acquire_is_refused_by_field() {
+        let many: Vec<String> = (0..=64).map(|n| format!(r#""k{n}":"""#)).collect();
+        let with = |more: &str| format!(r#""id":"a","pool":"p",{more}"#);
+        let long = "x".repeat(16 << 10);
+        for (json, reason, field) in [
+            (r#""pool":"p""#.to_owned(), "MISSING_FIELD", "id"),
+            (r#""id":"a""#.to_owned(), "MISSING_FIELD", "pool"),
+            (r#""id":"a/b","pool":"p""#.to_owned(), "BAD_ID", "id"),
+            (r#""id":"a","pool":"P""#.to_owned(), "BAD_NAME", "pool"),
+            (r#""id":"a","pool":"p","ttl":"-1s""#.to_owned(), "BAD_DURATION", "ttl"),
+            (r#""id":"a","pool":"p","ttl":"99999999999s""#.to_owned(), "BAD_DURATION", "ttl"),
+            (r#""id":"a","pool":"p","timeout":"0s""#.to_owned(), "BAD_DURATION", "timeout"),
+            (r#""id":"a","pool":"p","labels":{"mode$$":"a"}"#.to_owned(), "BAD_LABEL", "labels"),
+            (
+                format!(r#""id":"a","pool":"p","labels":{{{}}}"#, many.join(",")),
+                "BAD_LABEL",
+                "labels",
+            ),
+            (
+                r#""id":"a","pool":"p","labels":{"simmer.dev/pool":"a"}"#.to_owned(),
+                "LABEL_NOT_ALLOWED",
+                "labels",
+            ),
+            (with(r#""annotations":{"a b":""}"#), "BAD_ANNOTATION", "annotations"),
+            (with(&format!(r#""annotations":{{"a":"{long}"}}"#)), "BAD_ANNOTATION", "annotations"),
+            (
+                with(r#""annotations":{"karpenter.sh/do-not-disrupt":""}"#),
+                "ANNOTATION_NOT_ALLOWED",
+                "annotations",
+            ),
+            (with(&format!(r#""shareKey":"{long}""#)), "BAD_SHARE_KEY", "shareKey"),
+            (with(r#""placement":{"nodes":["A"]}"#), "BAD_PLACEMENT", "placement.nodes"),
+        ] {
+            let request = Encoding::Json.decode_request(format!("{{{json}}}").as_bytes()).unwrap();
+            let error = Command::acquire("ns", request).unwrap_err();
+            assert_eq!((error.reason.as_str(), error.field.as_str()), (reason, field), "{json}");
+        }
+    }
+}

@@ -1,0 +1,87 @@
+mod building;
+mod permits;
+mod property;
+
+use serde_json::{Value, json};
+use simmer_protocol::Encoding;
+use simmer_protocol::internal::{OrderRecord, Target};
+use simmer_protocol::v1::Error;
+use simmer_resources::{ValidSpec, crd};
+
+use super::{Wish, build, merge};
+use crate::blueprint::Blueprint;
+
+/// A main container, and a helper of the platform's that has powers.
+fn template() -> Value {
+    json!({
+        "securityContext": {"runAsNonRoot": true},
+        "tolerations": [{"key": "pool", "operator": "Exists"}],
+        "volumes": [
+            {"name": "scratch", "emptyDir": {"medium": "Memory"}},
+            {"name": "certs", "secret": {"secretName": "certs"}},
+            {"name": "host", "hostPath": {"path": "/var/log"}},
+            {"name": "config", "configMap": {"name": "helper"}},
+        ],
+        "containers": [
+            {
+                "name": "helper",
+                "image": "a.io/helper",
+                "securityContext": {"privileged": true},
+                "resources": {"requests": {"cpu": "50m", "memory": "32Mi"}, "limits": {"cpu": 0.1, "memory": "64Mi"}},
+                "volumeMounts": [{"name": "host", "mountPath": "/logs"}, {"name": "config", "mountPath": "/etc/h"}],
+            },
+            {
+                "name": "main",
+                "image": "a.io/team/base",
+                "env": [
+                    {"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "status.hostIP"}}},
+                    {"name": "AGENT", "value": "$(NODE):7000"},
+                    {"name": "OWN", "value": "1"},
+                ],
+                "ports": [{"name": "http", "containerPort": 80}],
+                "securityContext": {"capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"}},
+                "resources": {"requests": {"cpu": "500m", "memory": "1Gi"}, "limits": {"cpu": "1", "memory": "1Gi"}},
+            },
+        ],
+    })
+}
+
+/// As the CRD lists them.
+fn all_grants() -> Vec<String> {
+    let crd = serde_json::to_value(crd()).unwrap();
+    let spec = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
+    serde_json::from_value(spec["properties"]["allowOverrides"]["items"]["enum"].clone()).unwrap()
+}
+
+/// A pool that allows everything, with `changes` to its spec.
+fn pool(changes: Value) -> Blueprint {
+    static GRANTS: std::sync::LazyLock<Vec<String>> = std::sync::LazyLock::new(all_grants);
+    let mut spec = json!({
+        "mainContainer": "main",
+        "sharedEnv": ["AGENT", "NODE"],
+        "allowOverrides": *GRANTS,
+        "template": {"spec": template()},
+    });
+    merge(&mut spec, &changes);
+    let ValidSpec { template, rules, .. } = ValidSpec::new(&spec).unwrap();
+    Blueprint::new(Target { template, rules: Some(rules), ..Default::default() })
+}
+
+fn order(pool: &Blueprint, overrides: &Value) -> Result<Option<OrderRecord>, Error> {
+    build(pool, &Wish::new(Encoding::Json.decode_request(overrides.to_string().as_bytes())?)?)
+}
+
+fn spec(pool: &Blueprint, overrides: &Value) -> Result<Value, Error> {
+    let built = order(pool, overrides)?.map(|order| serde_json::from_str(&order.template).unwrap());
+    Ok(built.unwrap_or(pool.template.clone())["spec"].take())
+}
+
+/// Overrides with one field of `podSpec`.
+fn pod(field: &str, value: Value) -> Value {
+    json!({"podSpec": {field: value}})
+}
+
+/// Overrides with one field of one container.
+fn container(name: &str, field: &str, value: Value) -> Value {
+    pod("containers", json!([{"name": name, field: value}]))
+}

@@ -1,0 +1,90 @@
+//! Where a pod belongs in its pool's stock.
+
+use simmer_model::{Key, Millis};
+use simmer_protocol::internal::{PodRecord, PodState};
+use simmer_protocol::v1::ClaimState;
+
+use super::pods::Pod;
+use super::{Caller, Factory};
+use crate::blueprint::Blueprint;
+use crate::stock::offers::{Grade, Opening};
+use crate::stock::{AGED, Filing, Shelf};
+use crate::view::Standing;
+
+impl<C: Caller> Factory<'_, C> {
+    pub(super) fn shelve(&mut self, key: &Key) {
+        let filing = self.pods.get(key).and_then(|pod| self.filing(key, pod));
+        let Some(pod) = self.pods.get_mut(key).filter(|pod| pod.filing != filing) else { return };
+        let pool_key = key.sibling(&pod.record.pool);
+        let stock = &mut self.pools.entry(pool_key.clone()).or_default().stock;
+        stock.refile(&key.name, pod.filing.as_ref(), filing.as_ref());
+        pod.filing = filing;
+        self.pool_changed(&pool_key);
+    }
+
+    fn filing(&self, key: &Key, pod: &Pod) -> Option<Filing> {
+        let record = &pod.record;
+        let blueprint = self.blueprint(key, &record.pool);
+        let standing = match self.view.standing(key, &record.uid) {
+            _ if pod.in_doubt => Standing::Suspect,
+            // The view has not caught up with its create.
+            Standing::Suspect if self.now < pod.settled_until => Standing::Starting,
+            standing => standing,
+        };
+        let ready = match standing {
+            Standing::Ready => Some(Grade::Ready),
+            Standing::Reluctant => Some(Grade::Reluctant),
+            _ => None,
+        };
+        let is_open = record.reusable && blueprint.is_some_and(|it| it.reuses(record.uses));
+        let (shelf, grade) = match record.state() {
+            PodState::Retired if record.keep_until_ms.is_some() => (Shelf::Kept, None),
+            PodState::Retired | PodState::Unspecified => return None,
+            PodState::Claimed if !is_open => (Shelf::Claimed, None),
+            PodState::Claimed
+                if blueprint.is_some_and(|it| pod.holders.len() >= it.seats() as usize) =>
+            {
+                (Shelf::Shared, None)
+            }
+            PodState::Claimed => {
+                let is_awaited = standing == Standing::Starting
+                    && self.holders(key).all(|claim| claim.state() == ClaimState::Pending);
+                (Shelf::Shared, ready.or(is_awaited.then_some(Grade::Starting)))
+            }
+            PodState::Idle if record.uid.is_empty() => (Shelf::Unborn, None),
+            PodState::Idle if record.uses == 0 => (fresh_shelf(standing), ready),
+            PodState::Idle if !is_open || ready.is_none() => (Shelf::Resting, None),
+            PodState::Idle if self.is_labeled(key) => (Shelf::Used, ready),
+            // No claim should wait for a patch that keeps failing.
+            PodState::Idle if pod.backoff.failures() > 0 => (Shelf::Resting, None),
+            PodState::Idle => (Shelf::Cleaning, Some(Grade::Cleaning)),
+        };
+        let is_aged = matches!(shelf, Shelf::Ready | Shelf::Reluctant | Shelf::Used)
+            && blueprint.and_then(|it| aged_at(record, it)).is_some_and(|at| at <= self.now);
+        let share_key = (record.uses > 0 && grade.is_some()).then(|| record.share_key.clone());
+        Some(Filing {
+            shelf,
+            revision: if is_aged { AGED.to_owned() } else { record.revision.clone() },
+            order: if record.uses > 0 && is_open { record.stamp } else { record.birth_stamp },
+            node: self.view.pod(key, &record.uid).map(|it| it.node.clone()).unwrap_or_default(),
+            holders: pod.holders.len() as u32,
+            opening: grade.map(|grade| Opening { share_key, grade }),
+        })
+    }
+}
+
+/// When an idle pod is due for replacement. One of an older template already is.
+pub(super) fn aged_at(record: &PodRecord, blueprint: &Blueprint) -> Option<Millis> {
+    let applies = record.state() == PodState::Idle && record.revision == blueprint.target.revision;
+    blueprint.rules.max_idle_age_ms.filter(|_| applies).map(|age| record.born_ms + age)
+}
+
+fn fresh_shelf(standing: Standing) -> Shelf {
+    match standing {
+        Standing::Ready => Shelf::Ready,
+        Standing::Reluctant => Shelf::Reluctant,
+        Standing::Starting => Shelf::Starting,
+        Standing::Stuck => Shelf::Stuck,
+        Standing::Suspect | Standing::Stranded => Shelf::Doubtful,
+    }
+}

@@ -1,0 +1,151 @@
+//! Keeping each pool at its target, and saying what keeps it from there.
+
+use simmer_model::{Key, Millis};
+use simmer_protocol::internal::{Cause, PodRecord, PodState};
+use simmer_protocol::v1::ClaimState;
+
+use super::endings::ending;
+use super::holders::Parting;
+use super::pools::{Pool, Trouble};
+use super::{Caller, Factory};
+use crate::agenda::Lane;
+use crate::stock::plan::Plan;
+use crate::stock::{Revision, Shelf};
+
+/// Pods are named only this far ahead of their creates, so a refused pool stays small in the ledger.
+const MOST_UNBORN: u32 = 32;
+/// An idle pod that goes within this time of its create says something about its template.
+const INFANCY: Millis = 30_000;
+
+impl<C: Caller> Factory<'_, C> {
+    /// Takes one step toward the pool's target. A step changes the pool, which brings on the next.
+    pub(super) fn tend(&mut self, key: &Key) {
+        if !self.may_act() || self.serve_queue(key) {
+            return;
+        }
+        let Some(pool) = self.pools.get(key) else { return };
+        let orphan = pool.queue.iter().next().filter(|_| pool.blueprint.is_none());
+        if let Some((_, place)) = orphan {
+            let ending =
+                ending(ClaimState::Failed, Cause::new("POOL_DELETED", "its pool was deleted"));
+            return self.end(&key.sibling(&place.claim), ending, Parting::Clean);
+        }
+        let plan = pool.census().plan();
+        let mut wake = match self.surplus(key, pool, plan) {
+            Some((at, pod)) if at <= self.now => return self.retire(&pod),
+            later => later.map(|(at, _)| at),
+        };
+        let unborn = pool.stock.count(&[Shelf::Unborn], Revision::Any);
+        if let Some(blueprint) =
+            pool.blueprint.as_ref().filter(|_| plan.create > 0 && unborn < MOST_UNBORN)
+        {
+            let record = PodRecord {
+                revision: blueprint.target.revision.clone(),
+                reusable: blueprint.rules.reuse,
+                has_token: blueprint.rules.pod_token,
+                ..PodRecord::default()
+            };
+            return drop(self.name_pod(key, record));
+        }
+        let Some(pool) = self.pools.get_mut(key) else { return };
+        if unborn == 0 {
+            pool.refusals = Trouble::default();
+            if pool.blueprint.is_none() && pool.stock.is_empty() && pool.creates_in_flight == 0 {
+                self.pools.remove(key);
+            }
+        } else if self.now < pool.paused_until() {
+            wake = wake.into_iter().chain([pool.paused_until()]).min();
+        } else {
+            self.queue_creates(key, self.now);
+        }
+        self.pool_timers.set(key, wake);
+    }
+
+    /// The next pod that the pool should give up, and when.
+    fn surplus(&self, key: &Key, pool: &Pool, plan: Plan) -> Option<(Millis, Key)> {
+        let (current, old) = (Revision::Is(pool.revision()), Revision::Not(pool.revision()));
+        let at_once = |shelves, revision| {
+            pool.stock.newest(shelves, revision).map(|name| (self.now, key.sibling(name)))
+        };
+        if plan.retire_old > 0 {
+            return at_once(Shelf::IDLE, old);
+        }
+        let timeout = pool.blueprint.as_ref().map_or(0, |blueprint| blueprint.idle_timeout());
+        let is_over_max = pool.is_over_max();
+        if plan.retire > 0 && (timeout == 0 || is_over_max) {
+            return at_once(Shelf::FRESH, current);
+        }
+        if is_over_max {
+            return at_once(Shelf::RETURNED, current);
+        }
+        let fresh = if plan.retire > 0 { Shelf::FRESH } else { &[] };
+        let mut shelves = Vec::from_iter(fresh.chunks(1));
+        if pool.reused() > pool.target()?.size {
+            shelves.push(&[Shelf::Resting]);
+            // One that is being cleaned will be here in a moment.
+            shelves.push(&[Shelf::Used]);
+        }
+        let longest_idle = shelves.into_iter().filter_map(|shelf| {
+            let pod = key.sibling(pool.stock.oldest(shelf, current).next()?);
+            let record = &self.pods.get(&pod)?.record;
+            Some((record.born_ms.max(record.released_ms) + timeout, pod))
+        });
+        longest_idle.min_by_key(|(at, _)| self.now.max(*at))
+    }
+
+    /// Puts the pool in the lane that suits it, unless it is there.
+    pub(super) fn queue_creates(&mut self, key: &Key, since: Millis) {
+        let Some(pool) = self.pools.get_mut(key) else { return };
+        let lane = if pool.queue.is_empty() { Lane::Refill } else { Lane::Cold };
+        if pool.queued.replace(lane) != Some(lane) {
+            self.agenda.push(lane, key.clone(), since);
+        }
+    }
+
+    /// A pod is no good. If fresh pods keep going young, their replacements slow down.
+    pub(super) fn note_death(&mut self, key: &Key, cause: Cause) {
+        let young = self.pods.get(key).filter(|pod| {
+            (pod.record.state(), pod.record.uses) == (PodState::Idle, 0)
+                && pod.created_at.is_some_and(|at| self.now - at < INFANCY)
+        });
+        if let Some(pool) = young.and_then(|pod| self.pools.get_mut(&key.sibling(&pod.record.pool)))
+        {
+            if self.now > pool.deaths.backoff.until() + INFANCY {
+                pool.deaths = Trouble::default();
+            }
+            pool.deaths.note(cause, self.now);
+        }
+    }
+
+    /// What keeps the pool from having the pods that it wants.
+    pub(super) fn obstacle(&self, key: &Key) -> Option<Cause> {
+        let pool = self.pools.get(key)?;
+        let census = pool.census();
+        if census.ready >= census.wanted() {
+            return None;
+        }
+        let stuck = || {
+            let mut stuck = pool.stock.oldest(&[Shelf::Stuck], Revision::Is(pool.revision()));
+            self.view.pods.get(&key.sibling(stuck.next()?))?.cause.clone()
+        };
+        let dying = || {
+            let Trouble { backoff, cause } = &pool.deaths;
+            cause
+                .clone()
+                .filter(|_| backoff.failures() >= 3 && self.now < backoff.until() + INFANCY)
+        };
+        pool.refusals.cause.clone().or_else(stuck).or_else(dying)
+    }
+
+    /// Why a claim in the pool's queue has no pod.
+    pub(super) fn why_short(&self, key: &Key) -> Option<Cause> {
+        self.obstacle(key).or_else(|| {
+            let pool = self.pools.get(key)?;
+            let full = pool
+                .target()?
+                .max_size
+                .filter(|_| pool.room() < pool.demand() + pool.queue.orders())?;
+            Some(Cause::new("POOL_FULL", format_args!("the pool is at its maxSize of {full}")))
+        })
+    }
+}

@@ -1,0 +1,44 @@
+use prost::Message;
+use serde_json::{Value, json};
+use simmer_protocol::internal::{LedgerMeta, PodFact};
+use simmer_protocol::v1::ClaimState;
+
+use super::world::{World, key, pod_of, target};
+
+fn unhex(text: &Value) -> Vec<u8> {
+    let text = text.as_str().unwrap();
+    (0..text.len())
+        .step_by(2)
+        .map(|at| u8::from_str_radix(&text[at..at + 2], 16).unwrap())
+        .collect()
+}
+
+/// The fixture is what the format's own release wrote, with the pods that it had made.
+#[test]
+fn a_ledger_of_format_1_opens_whole_and_is_closed_to_its_own_release_afterwards() {
+    let fixture: Value = serde_json::from_str(include_str!("format-1.json")).unwrap();
+    let mut world = World::new(target(0));
+    let records = fixture["ledger"].as_object().unwrap();
+    world.store = records.iter().map(|(key, value)| (key.clone(), unhex(value))).collect();
+    for pod in fixture["pods"].as_array().unwrap() {
+        let fact = PodFact { node: "n0".into(), ..PodFact::decode(&*unhex(pod)).unwrap() };
+        world.change_pod(&key(&fact.identity.clone().unwrap().name), |pod| *pod = fact);
+    }
+    world.restart();
+    world.pass(5000);
+    assert_eq!(LedgerMeta::decode(&*world.store["meta"]).unwrap().format, 2);
+    assert_eq!((world.report().idle, world.report().claimed, world.create_calls), (2, 2, 1));
+    assert_eq!(world.get("released").unwrap().state(), ClaimState::Released);
+
+    for (id, team) in [("held", "a"), ("unlabelled", "b")] {
+        let pod = pod_of(&world.get(id).unwrap());
+        assert_eq!(world.take(id, json!({"labels": {"team": team}})), pod);
+        assert_eq!(world.label(&pod, "team"), Some(team));
+        let refused = world.update(id, json!({"annotations": {"note": "x"}}));
+        assert_eq!(refused.unwrap_err().reason, "ANNOTATION_NOT_ALLOWED");
+        world.update(id, json!({"removeLabels": ["team"]})).unwrap();
+        assert_eq!(world.label(&pod, "team"), None);
+        world.give_back(id);
+        assert!(!world.pods.contains_key(&pod));
+    }
+}

@@ -1,0 +1,99 @@
+//! `claim.update`.
+
+use simmer_bus::Trace;
+use simmer_model::Key;
+use simmer_model::metadata::Metadata;
+use simmer_protocol::internal::{Cause, PodState};
+use simmer_protocol::v1::event::Object;
+use simmer_protocol::v1::{Claim, ClaimState, Error, ErrorCode, WorkloadStatus};
+
+use super::endings::ending;
+use super::holders::Parting;
+use super::{Caller, Event, Factory};
+use crate::command::{Update, check_amount};
+use crate::stock::company::Company;
+
+/// The type of the event for a claim that has changed and kept its state.
+pub const UPDATED: &str = "updated";
+
+impl<C: Caller> Factory<'_, C> {
+    /// An ended claim is returned as it is, as by a renewal.
+    pub(super) fn update(
+        &mut self,
+        key: &Key,
+        update: Update,
+        trace: Trace,
+    ) -> Result<Claim, Error> {
+        let old = self.get(key)?;
+        if !old.state().is_live() {
+            return Ok(old);
+        }
+        self.check_trusted()?;
+        self.check_new_keys(key, &old, &update.set)?;
+        let new = apply(old.clone(), update)?;
+        if new == old {
+            return Ok(old);
+        }
+        let pod = self.pod_of(key);
+        if let Some(pod) = &pod {
+            let others = Company::of(self.holders(pod).filter(|other| other.id != key.name));
+            others.clash(&new).map_or(Ok(()), Err)?;
+        }
+
+        let (pool, is_fatal) = (key.sibling(&new.pool), new.status() == WorkloadStatus::Fatal);
+        let before = pod.as_ref().and_then(|pod| self.wanted_if_held(pod));
+        self.claims.entry(key.clone()).and_modify(|record| record.claim = Some(new));
+        self.trace_pod(key, trace);
+        if is_fatal {
+            let cause = Cause::new("WORKLOAD_FATAL", "its holder reported a fatal failure");
+            self.end(key, ending(ClaimState::Failed, cause), Parting::Failed);
+            return self.get(key);
+        }
+        match pod {
+            Some(pod)
+                if self.pods.get(&pod).is_some_and(|it| it.record.state() == PodState::Claimed) =>
+            {
+                self.regroup(&pod);
+                self.restamp(&pod, before, Some(key));
+                self.pool_changed(&pool);
+            }
+            Some(_) => {}
+            // It may no longer suit the claims that it was counted with.
+            None => self.dequeue(key).into_iter().for_each(|place| self.enqueue(key, place.trace)),
+        }
+        self.change_claim(key, |_| {});
+        let claim = self.get(key)?;
+        self.events.push(Event {
+            pool,
+            kind: UPDATED.to_owned(),
+            object: Object::Claim(claim.clone()),
+        });
+        Ok(claim)
+    }
+
+    fn check_new_keys(&self, key: &Key, claim: &Claim, set: &Metadata) -> Result<(), Error> {
+        match self.blueprint(key, &claim.pool) {
+            Some(blueprint) => blueprint.check_keys(set),
+            None if *set == Metadata::default() => Ok(()),
+            None => {
+                let message =
+                    format!("pool {} was deleted, and with it its rules on keys", claim.pool);
+                Err(Error::new(ErrorCode::FailedPrecondition, "POOL_DELETED", message))
+            }
+        }
+    }
+}
+
+fn apply(mut claim: Claim, update: Update) -> Result<Claim, Error> {
+    let mut asked = Metadata { labels: claim.labels, annotations: claim.annotations };
+    asked.labels.retain(|key, _| !update.remove_labels.contains(key));
+    asked.annotations.retain(|key, _| !update.remove_annotations.contains(key));
+    asked.add(update.set);
+    check_amount(&asked)?;
+    (claim.labels, claim.annotations) = (asked.labels, asked.annotations);
+    if update.status != WorkloadStatus::Unspecified {
+        claim.set_status(update.status);
+    }
+    claim.hold_labels &= update.status != WorkloadStatus::Running;
+    Ok(claim)
+}

@@ -1,0 +1,179 @@
+//! The pods of one pool that have room for a claim, and which of them suits it best.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use simmer_protocol::v1::PlacementStrategy;
+
+use super::{Filing, remove_from};
+
+/// On one node, this many pods are tried for a claim before the emptiest is.
+const MOST_TRIES: usize = 64;
+
+/// Best first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Grade {
+    Ready,
+    /// Ready, on a node with a `PreferNoSchedule` taint.
+    Reluctant,
+    /// Its first claim did not wait for it to be ready.
+    Starting,
+    /// Its last claim's labels are on their way off. It is never offered.
+    Cleaning,
+}
+
+/// Room on a pod.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Opening {
+    /// `None` on a fresh pod, which any claim may have.
+    pub share_key: Option<String>,
+    pub grade: Grade,
+}
+
+/// What a claim may have, and what it prefers.
+#[derive(Debug)]
+pub struct Seeker<'a> {
+    pub fresh: bool,
+    /// Set if it may have a pod that has served others with this key.
+    pub share_key: Option<&'a str>,
+    pub worst: Grade,
+    pub revision: &'a str,
+    pub takes_old: bool,
+    pub strategy: PlacementStrategy,
+    pub nodes: &'a [String],
+    pub zones: &'a [String],
+}
+
+impl Seeker<'_> {
+    /// Whether the oldest fresh pod will do, which is quicker to find.
+    pub fn takes_any_fresh(&self) -> bool {
+        let is_placed = self.strategy != PlacementStrategy::Unspecified
+            || !self.nodes.is_empty()
+            || !self.zones.is_empty();
+        self.fresh && self.takes_old && self.share_key.is_none() && !is_placed
+    }
+}
+
+/// Pods that differ only in how full and how old they are.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Spot {
+    grade: Grade,
+    revision: String,
+    node: String,
+}
+
+/// Holders, order and name.
+type Entry = (u32, u64, String);
+type Spots = BTreeMap<Spot, BTreeSet<Entry>>;
+
+#[derive(Debug, Default)]
+pub struct Offers {
+    fresh: Spots,
+    by_key: BTreeMap<String, Spots>,
+    /// For each share key, the pods that will have room in a moment.
+    promised: BTreeMap<String, u32>,
+    /// The pool's claims on each node.
+    loads: BTreeMap<String, u32>,
+}
+
+impl Offers {
+    pub(super) fn insert(&mut self, name: &str, filing: &Filing) {
+        self.tally(filing, 1);
+        let Some((opening, spot, entry)) = place(name, filing) else { return };
+        let spots = match &opening.share_key {
+            Some(key) => self.by_key.entry(key.clone()).or_default(),
+            None => &mut self.fresh,
+        };
+        spots.entry(spot).or_default().insert(entry);
+    }
+
+    pub(super) fn remove(&mut self, name: &str, filing: &Filing) {
+        self.tally(filing, -1);
+        let Some((opening, spot, entry)) = place(name, filing) else { return };
+        let Some(key) = &opening.share_key else {
+            return remove_from(&mut self.fresh, &spot, &entry);
+        };
+        if let Some(spots) = self.by_key.get_mut(key) {
+            remove_from(spots, &spot, &entry);
+            if spots.is_empty() {
+                self.by_key.remove(key);
+            }
+        }
+    }
+
+    fn tally(&mut self, filing: &Filing, sign: i32) {
+        if filing.holders > 0 {
+            add(&mut self.loads, &filing.node, sign * filing.holders as i32);
+        }
+        if let Some(Opening { share_key: Some(key), grade: Grade::Starting | Grade::Cleaning }) =
+            &filing.opening
+        {
+            add(&mut self.promised, key, sign);
+        }
+    }
+
+    pub fn promised(&self) -> &BTreeMap<String, u32> {
+        &self.promised
+    }
+
+    pub fn has_any_for(&self, share_key: &str) -> bool {
+        self.by_key.contains_key(share_key)
+    }
+
+    /// The best pod that `fits`. It takes time in the number of nodes, and not of pods.
+    pub fn choose<'z>(
+        &self,
+        seeker: &Seeker<'_>,
+        zone_of: impl Fn(&str) -> &'z str,
+        fits: impl Fn(&str) -> bool,
+    ) -> Option<&str> {
+        let used = seeker.share_key.and_then(|key| self.by_key.get(key)).into_iter().flatten();
+        let fresh = seeker.fresh.then_some(&self.fresh).into_iter().flatten();
+        let spots = used.map(|spot| (false, spot)).chain(fresh.map(|spot| (true, spot)));
+        let spreads = seeker.strategy == PlacementStrategy::Spread;
+        let sign = if spreads { 1 } else { -1 };
+        let ranked = spots.filter_map(|(is_fresh, (spot, pods))| {
+            let is_old = spot.revision != seeker.revision;
+            if spot.grade > seeker.worst || (is_old && !seeker.takes_old) {
+                return None;
+            }
+            // Packing takes the pod that was used last, which lets the others time out.
+            let (holders, order, name) = match is_fresh || spreads {
+                true => pods.iter().take(MOST_TRIES).find(|(.., name)| fits(name)),
+                false => (pods.iter().rev().take(MOST_TRIES).chain(pods.first()))
+                    .find(|(.., name)| fits(name)),
+            }?;
+            let load = match seeker.strategy {
+                PlacementStrategy::Unspecified => 0,
+                _ => self.loads.get(&spot.node).copied().unwrap_or(0),
+            };
+            let zone = if seeker.zones.is_empty() { "" } else { zone_of(&spot.node) };
+            let rank = (
+                (spot.grade, is_old),
+                is_fresh && seeker.share_key.is_some_and(|key| !key.is_empty()),
+                (position(seeker.nodes, &spot.node), position(seeker.zones, zone)),
+                (sign * i64::from(*holders), sign * i64::from(load)),
+                (is_fresh, i128::from(*order) * i128::from(if is_fresh { 1 } else { sign })),
+            );
+            Some((rank, name.as_str()))
+        });
+        ranked.min().map(|(_, name)| name)
+    }
+}
+
+fn place<'a>(name: &str, filing: &'a Filing) -> Option<(&'a Opening, Spot, Entry)> {
+    let Filing { revision, node, holders, order, .. } = filing;
+    let opening = filing.opening.as_ref()?;
+    let spot = Spot { grade: opening.grade, revision: revision.clone(), node: node.clone() };
+    Some((opening, spot, (*holders, *order, name.to_owned())))
+}
+
+fn add(counts: &mut BTreeMap<String, u32>, key: &str, change: i32) {
+    match counts.get(key).unwrap_or(&0).saturating_add_signed(change) {
+        0 => counts.remove(key),
+        count => counts.insert(key.to_owned(), count),
+    };
+}
+
+fn position(preferred: &[String], name: &str) -> usize {
+    preferred.iter().position(|other| other == name).unwrap_or(usize::MAX)
+}

@@ -1,0 +1,121 @@
+//! The claims that wait for a pod in one pool, and how many pods they need.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use simmer_bus::Trace;
+use simmer_protocol::internal::ClaimRecord;
+use simmer_protocol::v1::WaitFor;
+
+use super::company::Company;
+use super::remove_from;
+
+/// A claim looks for a seat in this many of the latest parties with its key.
+const MOST_TRIES: usize = 16;
+
+#[derive(Debug)]
+pub struct Place {
+    pub claim: String,
+    pub share_key: String,
+    pub takes_unready: bool,
+    pub trace: Trace,
+    /// `None` for a claim whose pod is made to order.
+    pub party: Option<u64>,
+}
+
+/// Claims that could all be on one pod. A party only counts pods: each claim
+/// still takes the first that suits it.
+#[derive(Debug)]
+struct Party {
+    members: u32,
+    seats: u32,
+    company: Company,
+}
+
+#[derive(Debug, Default)]
+pub struct Queue {
+    /// By ticket.
+    places: BTreeMap<u64, Place>,
+    parties: BTreeMap<u64, Party>,
+    parties_by_key: BTreeMap<String, BTreeSet<u64>>,
+    orders: u32,
+}
+
+impl Queue {
+    pub fn len(&self) -> usize {
+        self.places.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.places.is_empty()
+    }
+
+    pub fn next_ticket(&self) -> u64 {
+        self.places.last_key_value().map_or(1, |(last, _)| last + 1)
+    }
+
+    /// In order of arrival, with their tickets.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (u64, &Place)> {
+        self.places.iter().map(|(ticket, place)| (*ticket, place))
+    }
+
+    /// How many claims wait for room to make a pod to order.
+    pub fn orders(&self) -> u32 {
+        self.orders
+    }
+
+    /// How many fresh pods the others need, beyond those that are promised to their keys.
+    pub fn demand(&self, promised: &BTreeMap<String, u32>) -> u32 {
+        let covered = promised.iter().map(|(key, pods)| {
+            self.parties_by_key.get(key).map_or(0, |parties| parties.len() as u32).min(*pods)
+        });
+        self.parties.len() as u32 - covered.sum::<u32>()
+    }
+
+    /// `seats` is how many claims a pod holds, or `None` if the claim's is made to order.
+    pub fn push(&mut self, record: &ClaimRecord, seats: Option<u32>, trace: Trace) {
+        let Some(claim) = &record.claim else { return };
+        let party = seats.map(|seats| {
+            let seats = if claim.exclusive { 1 } else { seats };
+            let known = self.parties_by_key.entry(claim.share_key.clone()).or_default();
+            let has_seat = |party: &Party| {
+                party.members < party.seats.min(seats) && party.company.clash(claim).is_none()
+            };
+            let mut latest = known.iter().rev().take(MOST_TRIES).copied();
+            let id = (latest.find(|id| self.parties.get(id).is_some_and(has_seat)))
+                .unwrap_or_else(|| self.parties.last_key_value().map_or(0, |(last, _)| last + 1));
+            known.insert(id);
+            let party = self.parties.entry(id).or_insert(Party {
+                members: 0,
+                seats,
+                company: Company::default(),
+            });
+            party.members += 1;
+            if seats > 1 {
+                party.company.add(claim);
+            }
+            id
+        });
+        self.orders += u32::from(party.is_none());
+        let place = Place {
+            claim: claim.id.clone(),
+            share_key: claim.share_key.clone(),
+            takes_unready: record.wait_for() == WaitFor::Created,
+            trace,
+            party,
+        };
+        self.places.insert(record.ticket, place);
+    }
+
+    pub fn remove(&mut self, ticket: u64) -> Option<Place> {
+        let place = self.places.remove(&ticket)?;
+        match place.party.and_then(|id| Some((id, self.parties.get_mut(&id)?))) {
+            None => self.orders -= 1,
+            Some((_, party)) if party.members > 1 => party.members -= 1,
+            Some((id, _)) => {
+                self.parties.remove(&id);
+                remove_from(&mut self.parties_by_key, &place.share_key, &id);
+            }
+        }
+        Some(place)
+    }
+}

@@ -1,0 +1,201 @@
+//! A claim that renews itself, and is released when it is dropped.
+
+use std::time::Duration;
+
+use simmer_protocol::time;
+use simmer_protocol::v1::{self, Claim, Error, ErrorCode, WorkloadStatus};
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+use tokio::task::AbortHandle;
+use tokio::time::Instant;
+
+use crate::Client;
+
+/// A guard hears of its claim's end within this time.
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
+
+/// Holds a claim: it renews it at each third of its TTL, and releases it on drop.
+///
+/// A drop can only start the release. Before the program ends, call
+/// [`release`](Self::release), or the pod stays until the TTL runs out.
+///
+/// ```no_run
+/// # use simmer_client::{Client, Error, v1::AcquireClaimRequest};
+/// # async fn work(_: String) {}
+/// # async fn example(client: Client, request: AcquireClaimRequest) -> Result<(), Error> {
+/// let guard = client.hold(request).await?;
+/// tokio::select! {
+///     () = work(guard.claim().pod.unwrap_or_default().ip) => {}
+///     ended = guard.ended() => eprintln!("the pod is gone: {}", ended.message),
+/// }
+/// guard.release().await?;
+/// # Ok(())
+/// # }
+/// ```
+#[must_use = "dropping a guard releases its claim"]
+pub struct Guard {
+    duty: Duty,
+    latest: watch::Sender<Claim>,
+    pod_token: String,
+    renewer: AbortHandle,
+}
+
+/// Releases an id when it is dropped, unless it is discharged before.
+struct Duty {
+    client: Client,
+    id: String,
+    runtime: Option<Handle>,
+}
+
+impl Client {
+    /// Claims a pod as [`acquire`](Self::acquire) does, and keeps the claim alive.
+    ///
+    /// If this is cancelled or ends in `UNAVAILABLE`, the id is released, so use a new one next.
+    pub async fn hold(&self, request: v1::AcquireClaimRequest) -> Result<Guard, Error> {
+        let runtime = Some(Handle::current());
+        let mut duty = Duty { client: self.clone(), id: request.id.clone(), runtime };
+        let mut claim = self.acquire(request).await.inspect_err(|error| {
+            // After a refusal the id is free, or is someone else's.
+            duty.runtime.take_if(|_| error.code() != ErrorCode::Unavailable);
+        })?;
+        let pod_token = std::mem::take(&mut claim.pod_token);
+        let latest = watch::Sender::new(claim);
+        let renewer = tokio::spawn(keep_alive(self.clone(), latest.clone())).abort_handle();
+        Ok(Guard { duty, latest, pod_token, renewer })
+    }
+}
+
+impl Guard {
+    pub fn id(&self) -> &str {
+        &self.duty.id
+    }
+
+    /// The claim as it was last heard of, without the pod's token.
+    pub fn claim(&self) -> Claim {
+        self.latest.borrow().clone()
+    }
+
+    /// Empty unless the pool has `podToken`.
+    pub fn pod_token(&self) -> &str {
+        &self.pod_token
+    }
+
+    /// Waits until the claim has ended, and returns it.
+    pub async fn ended(&self) -> Claim {
+        let _ = self.latest.subscribe().wait_for(|claim| !claim.state().is_live()).await;
+        self.claim()
+    }
+
+    /// Changes the claim's labels, annotations or status. The request needs no id.
+    pub async fn update(&self, request: v1::UpdateClaimRequest) -> Result<Claim, Error> {
+        let request = v1::UpdateClaimRequest { id: self.id().to_owned(), ..request };
+        self.duty.client.update(&request).await.inspect(|claim| hear(&self.latest, claim.clone()))
+    }
+
+    pub async fn report(&self, status: WorkloadStatus) -> Result<Claim, Error> {
+        self.update(v1::UpdateClaimRequest { status: status.into(), ..Default::default() }).await
+    }
+
+    pub async fn release(self) -> Result<Claim, Error> {
+        self.finish(false).await
+    }
+
+    /// Releases a pod that must not be reused.
+    pub async fn release_spoiled(self) -> Result<Claim, Error> {
+        self.finish(true).await
+    }
+
+    /// The release runs as a task, so that cancelling this cannot make a spoiled one clean.
+    async fn finish(mut self, spoiled: bool) -> Result<Claim, Error> {
+        let stopped = || Error::unavailable("SHUTTING_DOWN", "the runtime is shutting down");
+        self.duty.discharge(spoiled).ok_or_else(stopped)?.await.map_err(|_| stopped())?
+    }
+}
+
+impl std::fmt::Debug for Guard {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Guard").field("claim", &self.claim()).finish_non_exhaustive()
+    }
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        self.renewer.abort();
+    }
+}
+
+impl Duty {
+    fn discharge(
+        &mut self,
+        spoiled: bool,
+    ) -> Option<tokio::task::JoinHandle<Result<Claim, Error>>> {
+        let (client, id) = (self.client.clone(), self.id.clone());
+        let release = async move { client.call(&v1::ReleaseClaimRequest { id, spoiled }).await };
+        Some(self.runtime.take()?.spawn(release))
+    }
+}
+
+impl Drop for Duty {
+    fn drop(&mut self) {
+        // Work that a panic cut short has not tidied up.
+        self.discharge(std::thread::panicking());
+    }
+}
+
+/// An outage does not stop it: Simmer expires nothing while holders cannot renew.
+async fn keep_alive(client: Client, latest: watch::Sender<Claim>) {
+    // A repeated acquire can return a claim that has little time left.
+    let (mut renewed, mut head_start) = (Instant::now(), age(&latest.borrow()));
+    loop {
+        let claim = latest.borrow().clone();
+        if !claim.state().is_live() {
+            return;
+        }
+        let left = match ttl(&claim).unsigned_abs() {
+            0 => Duration::MAX,
+            ttl => Duration::from_millis(ttl / 3).saturating_sub(renewed.elapsed() + head_start),
+        };
+        tokio::time::sleep(left.clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
+        let answer = if left <= LONGEST_PAUSE {
+            let sent = Instant::now();
+            client
+                .renew(&claim.id)
+                .await
+                .inspect(|_| (renewed, head_start) = (sent, Duration::ZERO))
+        } else {
+            client.claim(&claim.id).await
+        };
+        match answer {
+            Ok(claim) => hear(&latest, claim),
+            // It ended so long ago that its record has gone.
+            Err(Error { code, reason, message, .. }) if code == ErrorCode::NotFound as i32 => {
+                let state = v1::ClaimState::Lost.into();
+                latest.send_replace(Claim { state, reason, message, ..claim });
+            }
+            Err(_) => tokio::time::sleep(Duration::from_millis(250)).await,
+        }
+    }
+}
+
+fn ttl(claim: &Claim) -> i64 {
+    claim.ttl.map_or(0, time::from_duration)
+}
+
+/// How much of its TTL a claim has used, as far as this machine's clock agrees with Simmer's.
+fn age(claim: &Claim) -> Duration {
+    let ttl = ttl(claim);
+    let left = claim.expires_at.map_or(ttl, |at| time::from_timestamp(at) - time::now());
+    Duration::from_millis((ttl - left).max(0).unsigned_abs())
+}
+
+/// Answers can cross.
+fn hear(latest: &watch::Sender<Claim>, claim: Claim) {
+    latest.send_if_modified(|known| {
+        let is_newer = claim.version > known.version;
+        if is_newer {
+            *known = claim;
+        }
+        is_newer
+    });
+}

@@ -1,0 +1,143 @@
+//! The part of a pool's spec that says how claims may use its pods, checked.
+
+use serde_json::Value;
+use simmer_model::text::quoted;
+use simmer_model::{Millis, Quantity, key_pattern, metadata, names};
+use simmer_protocol::internal::{KeyPatterns, Rules};
+use simmer_protocol::time::{self, LONGEST_SPAN};
+use simmer_protocol::v1::PlacementStrategy;
+
+use crate::pool::{OverrideLimits, Placement};
+use crate::{Grant, Invalid, PodPoolSpec};
+
+const MOST_CLAIMS_PER_POD: u32 = 1000;
+/// The rules are stored in the ledger with the template.
+const MOST_ENTRIES: usize = 64;
+const LONGEST_ENTRY: usize = 320;
+
+pub fn check(spec: &PodPoolSpec) -> Result<Rules, Invalid> {
+    let claims_per_pod = count("claimsPerPod", spec.claims_per_pod, MOST_CLAIMS_PER_POD)?;
+    let (reuse, pod_token) = (spec.reuse || claims_per_pod > 1, spec.pod_token == Some(true));
+    if reuse && pod_token {
+        let complaint = "is for pods that serve one claim: drop it, or drop reuse and claimsPerPod";
+        return Err(Invalid::new("spec.podToken", complaint));
+    }
+    let mut grants = spec.allow_overrides.clone().unwrap_or_default();
+    grants.sort_unstable();
+    grants.dedup();
+    let resize_in_place = spec.resize_in_place == Some(true);
+    if resize_in_place && !grants.contains(&Grant::Resources) {
+        let complaint = "has no effect: add resources to spec.allowOverrides";
+        return Err(Invalid::new("spec.resizeInPlace", complaint));
+    }
+    let limits = spec.override_limits.clone().unwrap_or_default();
+    Ok(Rules {
+        reuse,
+        claims_per_pod,
+        max_uses: spec.max_uses.map(|n| count("maxUses", n, i32::MAX as u32)).transpose()?,
+        idle_timeout_ms: span("idleTimeout", &spec.idle_timeout)?,
+        max_idle_age_ms: span("maxIdleAge", &spec.max_idle_age)?.filter(|age| *age > 0),
+        pending_alarm_after_ms: span("pendingAlarmAfter", &spec.pending_alarm_after)?,
+        keep_failed_for_ms: span("keepFailedFor", &spec.keep_failed_for)?.unwrap_or(0),
+        placement: match spec.placement {
+            Some(Placement::Pack) => PlacementStrategy::Pack,
+            Some(Placement::Spread) => PlacementStrategy::Spread,
+            None => PlacementStrategy::Unspecified,
+        }
+        .into(),
+        pod_token,
+        shared_env: shared_env(spec)?,
+        main_container: spec.main_container.clone().unwrap_or_default(),
+        allow_overrides: grants.iter().map(Grant::to_string).collect(),
+        image_prefixes: image_prefixes(&limits)?,
+        max_resources: max_resources(limits)?,
+        resize_in_place,
+        allow_labels: key_patterns("allowLabels", &spec.allow_labels)?,
+        allow_annotations: key_patterns("allowAnnotations", &spec.allow_annotations)?,
+    })
+}
+
+pub fn span(field: &str, text: &Option<String>) -> Result<Option<Millis>, Invalid> {
+    let Some(text) = text else { return Ok(None) };
+    let span =
+        humantime::parse_duration(text).ok().filter(|span| span.subsec_nanos() % 1_000_000 == 0);
+    span.map(time::millis).filter(|span| *span <= LONGEST_SPAN).map(Some).ok_or_else(|| {
+        let complaint =
+            format!("({}) must be a duration such as 0s, 90s or 1h30m, up to a year", quoted(text));
+        Invalid::new(format!("spec.{field}"), complaint)
+    })
+}
+
+fn count(field: &str, given: i32, most: u32) -> Result<u32, Invalid> {
+    u32::try_from(given).ok().filter(|count| (1..=most).contains(count)).ok_or_else(|| {
+        Invalid::new(format!("spec.{field}"), format!("({given}) must be from 1 to {most}"))
+    })
+}
+
+/// Checks each entry of a list. `complain` says what is wrong with one.
+fn entries<'a>(
+    field: &str,
+    all: impl IntoIterator<Item = &'a String>,
+    complain: impl Fn(&str) -> Option<String>,
+) -> Result<Vec<String>, Invalid> {
+    let checked = all.into_iter().enumerate().map(|(index, entry)| {
+        let complaint = if index == MOST_ENTRIES {
+            format!("has more than {MOST_ENTRIES} entries")
+        } else if entry.is_empty() || entry.len() > LONGEST_ENTRY {
+            format!("has {}: use 1 to {LONGEST_ENTRY} characters", quoted(entry))
+        } else if let Some(why) = complain(entry) {
+            format!("has {}: {why}", quoted(entry))
+        } else {
+            return Ok(entry.clone());
+        };
+        Err(Invalid::new(format!("spec.{field}"), complaint))
+    });
+    checked.collect()
+}
+
+fn shared_env(spec: &PodPoolSpec) -> Result<Vec<String>, Invalid> {
+    let containers = &spec.template["spec"]["containers"];
+    let main = match &spec.main_container {
+        None => &containers[0],
+        Some(name) => named(containers, name).ok_or_else(|| {
+            let complaint = format!("({}) names none of the template's containers", quoted(name));
+            Invalid::new("spec.mainContainer", complaint)
+        })?,
+    };
+    entries("sharedEnv", spec.shared_env.iter().flatten(), |name| {
+        named(&main["env"], name).is_none().then(|| "add it to the main container's env".into())
+    })
+}
+
+fn named<'a>(list: &'a Value, name: &str) -> Option<&'a Value> {
+    list.as_array()?.iter().find(|item| item["name"] == name)
+}
+
+fn image_prefixes(limits: &OverrideLimits) -> Result<Vec<String>, Invalid> {
+    let field = "overrideLimits.imagePrefixes";
+    if limits.image_prefixes.as_ref().is_some_and(Vec::is_empty) {
+        return Err(Invalid::new(format!("spec.{field}"), "is empty: add one, or leave it out"));
+    }
+    entries(field, limits.image_prefixes.iter().flatten(), |prefix| {
+        prefix.contains(['*', ' ']).then(|| "write the start of an image, with no *".into())
+    })
+}
+
+fn max_resources(limits: OverrideLimits) -> Result<metadata::Pairs, Invalid> {
+    let all = limits.max_resources;
+    entries("overrideLimits.maxResources", all.keys(), |name| {
+        let amount = all[name].0.parse::<Quantity>().err().map(|why| why.to_string());
+        names::resource(name).err().map(|why| why.to_string()).or(amount)
+    })?;
+    Ok(all.into_iter().map(|(name, amount)| (name, amount.0)).collect())
+}
+
+fn key_patterns(field: &str, given: &Option<Vec<String>>) -> Result<Option<KeyPatterns>, Invalid> {
+    let patterns = entries(field, given.iter().flatten(), |pattern| {
+        if metadata::is_reserved(pattern) {
+            return Some("only Simmer sets that".into());
+        }
+        key_pattern::check(pattern).err().map(|_| "write a key, or the start of one and *".into())
+    })?;
+    Ok(given.is_some().then_some(KeyPatterns { patterns }))
+}
