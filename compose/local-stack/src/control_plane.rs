@@ -79,6 +79,8 @@ impl Credentials {
             "--endpoint-reconciler-type=none".to_owned(),
             "--service-cluster-ip-range=10.96.0.0/16".to_owned(),
             "--authorization-mode=RBAC".to_owned(),
+            // As on most clusters.
+            "--allow-privileged=true".to_owned(),
             "--service-account-issuer=https://kubernetes.default.svc".to_owned(),
             file("service-account-signing-key-file", "accounts.key"),
             file("service-account-key-file", "accounts.pub"),

@@ -23,6 +23,14 @@ impl Quantity {
     pub const ZERO: Self = Self(0);
     const MAX: Self = Self(UNIT << 63);
 
+    pub fn from_units(units: u64) -> Self {
+        Self(u128::from(units) * UNIT)
+    }
+
+    pub fn from_millis(millis: u64) -> Self {
+        Self(u128::from(millis) * MILLI)
+    }
+
     /// Rounded up, as Kubernetes does.
     pub fn units(self) -> u64 {
         self.0.div_ceil(UNIT).try_into().unwrap_or(u64::MAX)

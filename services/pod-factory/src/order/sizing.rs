@@ -146,10 +146,10 @@ pub fn resize(template: &Value, spec: &Value, main: &str) -> Option<Size> {
 /// A container's `resources` for a size.
 pub fn resources(size: Size) -> Value {
     let side = |cpu: u64, memory: u64| -> Value {
-        let amounts = [("cpu", cpu, "m"), ("memory", memory, "")].into_iter();
-        (amounts.filter(|(_, amount, _)| *amount > 0))
-            .map(|(name, amount, unit)| (name, format!("{amount}{unit}")))
-            .collect()
+        let amounts =
+            [("cpu", Quantity::from_millis(cpu)), ("memory", Quantity::from_units(memory))];
+        let given = amounts.into_iter().filter(|(_, amount)| *amount > Quantity::ZERO);
+        given.map(|(name, amount)| (name, amount.to_string())).collect()
     };
     json!({
         "requests": side(size.cpu_request, size.memory_request),
