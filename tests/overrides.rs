@@ -172,14 +172,14 @@ async fn a_pod_that_never_comes_is_retired_and_only_its_caller_hears_the_overrid
     tokio::join!(join_all(callers), join_all(kubelets));
     rig.pod_count("", 0).await;
 
-    let unheard =
-        request("unheard", "p", json!({"overrides": {"resources": {"limits": {"cpu": "hush"}}}}));
-    rig.nats
-        .publish("simmer.v1.api.default.claim.acquire", unheard.encode_to_vec().into())
-        .await
-        .unwrap();
+    // With no reply subject, the answer is an event.
+    let wrong = [json!({"resources": {"limits": {"cpu": "hush"}}}), cases[5].1.clone()];
+    for overrides in wrong {
+        let unheard = request("unheard", "p", json!({"overrides": overrides})).encode_to_vec();
+        rig.nats.publish("simmer.v1.api.default.claim.acquire", unheard.into()).await.unwrap();
+    }
     let mut public = String::new();
-    while !public.contains("p.refused") {
+    while public.matches("p.refused").count() < 2 {
         let message = heard.next().await.unwrap();
         public += &format!("{} {}\n", message.subject, String::from_utf8_lossy(&message.payload));
     }

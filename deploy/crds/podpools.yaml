@@ -116,8 +116,8 @@ spec:
                 type: integer
               idleTimeout:
                 description: >-
-                  How long a pod above size may stay idle. Unset means 1m for a pod that has
-                  served a claim, and 0s for others.
+                  How long a pod above size may stay idle. Unset means 1m in a pool that reuses
+                  pods, and else 0s.
                 nullable: true
                 type: string
               keepFailedFor:

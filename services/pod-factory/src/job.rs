@@ -14,6 +14,8 @@ pub struct Job {
     pub lane: Lane,
     pub work: Work,
     pub trace: Trace,
+    /// What the API server says of such a pod can quote its claim's overrides.
+    pub overridden: bool,
 }
 
 #[derive(Debug)]

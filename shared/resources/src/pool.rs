@@ -62,7 +62,7 @@ pub struct PodPoolSpec {
     #[schemars(range(min = 1))]
     pub max_uses: Option<i32>,
 
-    /// How long a pod above size may stay idle. Unset means 1m for a pod that has served a claim, and 0s for others.
+    /// How long a pod above size may stay idle. Unset means 1m in a pool that reuses pods, and else 0s.
     pub idle_timeout: Option<String>,
 
     /// An idle pod that was created longer ago than this is replaced. Unset or 0s means never.

@@ -8,7 +8,6 @@ use simmer_model::Key;
 use simmer_resources::cluster::call;
 use simmer_resources::{Cluster, Failure, facts};
 
-use crate::agenda::Lane;
 use crate::job::{Done, Job, Outcome, Sighting, Work};
 
 /// Short, because a label-patcher that dies takes its requests with it. A patch that lands late is harmless.
@@ -21,7 +20,7 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub async fn run(self, Job { pod, lane, work, trace }: Job) -> Done {
+    pub async fn run(self, Job { pod, lane, work, trace, overridden }: Job) -> Done {
         let name = match work {
             Work::Create(_) => "pod.create",
             Work::Confirm { .. } => "pod.confirm",
@@ -47,8 +46,8 @@ impl Worker {
                 Outcome::Deleted(self.delete(&pod, uid, grace_seconds).await)
             }
         };
-        if let Some(why) = failure(&outcome, lane) {
-            tracing::warn!(%pod, why, "{name} failed");
+        if let Some([reason, message]) = failure(&outcome) {
+            tracing::warn!(%pod, why = if overridden { reason } else { message }, "{name} failed");
         }
         Done { pod, lane, outcome }
     }
@@ -89,19 +88,17 @@ fn existing<T>(result: Result<T, Failure>) -> Result<Option<T>, Failure> {
     }
 }
 
-fn failure(outcome: &Outcome, lane: Lane) -> Option<&str> {
-    // What the API server says of these can quote a claim's overrides.
-    let discreet = |failure| match failure {
-        &Failure { code: Some(_), ref reason, .. } => Some(reason.as_str()),
-        unanswered => Some(unanswered.message.as_str()),
-    };
+/// Its reason and its message.
+fn failure(outcome: &Outcome) -> Option<[&str; 2]> {
     match outcome {
-        Outcome::Created(Err(failure)) if lane == Lane::Orders => discreet(failure),
-        Outcome::Resized(Err(failure)) => discreet(failure),
         Outcome::Created(Err(failure))
         | Outcome::Confirmed { found: Err(failure), .. }
-        | Outcome::Deleted(Err(failure)) => Some(&failure.message),
-        Outcome::Patched { version: Err(error), .. } => Some(&error.message),
+        | Outcome::Resized(Err(failure))
+        | Outcome::Deleted(Err(failure)) => Some(match failure.code {
+            Some(_) => [&failure.reason, &failure.message],
+            None => [&failure.message; 2],
+        }),
+        Outcome::Patched { version: Err(error), .. } => Some([&error.reason, &error.message]),
         _ => None,
     }
 }

@@ -52,7 +52,13 @@ impl<C: Caller> Factory<'_, C> {
         }?;
         let pod = self.pods.get_mut(&key)?;
         pod.busy = true;
-        Some(Job { trace: pod.trace.clone(), pod: key, lane, work })
+        Some(Job {
+            trace: pod.trace.clone(),
+            overridden: pod.record.overridden,
+            pod: key,
+            lane,
+            work,
+        })
     }
 
     fn patch(&self, key: &Key, record: &PodRecord) -> PatchRequest {
@@ -126,6 +132,6 @@ impl<C: Caller> Factory<'_, C> {
         };
         let work = Work::Create(self.manifest(&key, &self.pods.get(&key)?.record, design));
         self.queue_creates(pool_key, since);
-        Some(Job { pod: key, lane, work, trace: trace.unwrap_or_default() })
+        Some(Job { pod: key, lane, work, trace: trace.unwrap_or_default(), overridden: false })
     }
 }

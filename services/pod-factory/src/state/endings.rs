@@ -95,7 +95,12 @@ impl<C: Caller> Factory<'_, C> {
 
     /// Only those who wait for the claim hear `cause`, which may quote its overrides.
     pub(super) fn fail_pending(&mut self, key: &Key, code: ErrorCode, cause: Cause, public: Cause) {
-        self.refuse_waiters(key, code, &cause);
+        // The answer to a request with no reply subject becomes an event.
+        self.refuse_waiters(
+            key,
+            code,
+            |caller| if caller.inbox().is_some() { &cause } else { &public },
+        );
         self.end(key, ending(ClaimState::Failed, public), Parting::Spoiled);
     }
 
@@ -117,7 +122,7 @@ impl<C: Caller> Factory<'_, C> {
             self.journal.delete::<OrderRecord>(key);
         }
         let (cause, now) = (ending.cause.unwrap_or_default(), self.now);
-        self.refuse_waiters(key, ErrorCode::FailedPrecondition, &cause);
+        self.refuse_waiters(key, ErrorCode::FailedPrecondition, |_| &cause);
         self.change_claim(key, |claim| {
             (claim.state, claim.exit_code) = (ending.state, ending.exit_code);
             (claim.reason, claim.message) = (cause.reason, cause.message);
@@ -133,8 +138,9 @@ impl<C: Caller> Factory<'_, C> {
         });
     }
 
-    fn refuse_waiters(&mut self, key: &Key, code: ErrorCode, cause: &Cause) {
+    fn refuse_waiters<'a>(&mut self, key: &Key, code: ErrorCode, cause: impl Fn(&C) -> &'a Cause) {
         for (caller, _) in self.waiters.remove(key).unwrap_or_default() {
+            let cause = cause(&caller);
             let error = Error::new(
                 code,
                 &cause.reason,

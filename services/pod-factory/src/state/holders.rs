@@ -77,8 +77,9 @@ impl<C: Caller> Factory<'_, C> {
             self.pools.get(&key.sibling(&pod.record.pool)).and_then(|it| it.blueprint.as_ref());
         pod.record.reusable &= parting == Parting::Clean
             && blueprint.is_some_and(|blueprint| blueprint.reuses(pod.record.uses));
+        pod.record.failed |= parting == Parting::Failed;
         match (pod.holders.is_empty(), pod.record.reusable) {
-            (true, false) if parting == Parting::Failed => return self.retire_failed(pod_key),
+            (true, false) if pod.record.failed => return self.retire_failed(pod_key),
             (true, false) => return self.retire(pod_key),
             (true, true) => {
                 pod.record.set_state(PodState::Idle);
@@ -96,13 +97,14 @@ impl<C: Caller> Factory<'_, C> {
         self.pods.entry(pod_key.clone()).and_modify(|pod| pod.company = company);
     }
 
-    /// Brings one of a pod's claims up to date, and comes back for the others.
+    /// Brings a pod's claims up to date, and comes back for those that do not fit the transaction.
     pub(super) fn follow_pod(&mut self, pod_key: &Key) {
         let Some((pod, sight)) = self.pods.get(pod_key).zip(self.sight(pod_key)) else { return };
-        let mut holders = pod.holders.iter().map(|id| pod_key.sibling(id));
-        if let Some(key) = holders.find(|key| self.news(key, pod_key, &sight).is_some()) {
-            if holders.next().is_some() {
+        let holders = pod.holders.iter().map(|id| pod_key.sibling(id));
+        for key in Vec::from_iter(holders.filter(|key| self.news(key, pod_key, &sight).is_some())) {
+            if !self.journal.has_room() {
                 self.pods_to_examine.insert(pod_key.clone());
+                return;
             }
             self.follow(&key, pod_key, &sight);
         }

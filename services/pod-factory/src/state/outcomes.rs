@@ -149,7 +149,7 @@ fn pod_ending(record: &PodRecord, found: Option<&Sighting>) -> Option<Ending> {
         return Some(ending(ClaimState::Lost, Cause::new("POD_DELETED", "the pod was deleted")));
     };
     let detail = alarms::detail(record, fact);
-    let over = fact.terminating || fact.phase() != PodPhase::Unspecified;
+    let over = fact.terminating || fact.is_finished();
     let (state, reason, message) = match fact.phase() {
         _ if over && fact.disrupted => {
             (ClaimState::Lost, "POD_DISRUPTED", format!("the pod was evicted or preempted{detail}"))

@@ -155,6 +155,7 @@ impl<C: Caller> Factory<'_, C> {
                 self.note_death(key, Cause::new("NODE_UNFIT", message));
                 self.retire(key);
             }
+            _ if self.given_up_at(key).is_some_and(|at| at <= self.now) => self.retire(key),
             _ => {}
         }
         let until = match self.need(key) {
@@ -179,6 +180,7 @@ impl<C: Caller> Factory<'_, C> {
         let times = [
             pending.and_then(|_| self.overdue_at(key, record)),
             self.blueprint(key, &record.pool).and_then(|it| shelving::aged_at(record, it)),
+            self.given_up_at(key),
             record.resize_until_ms,
             record.keep_until_ms,
         ];

@@ -11,6 +11,9 @@ use crate::stock::offers::{Grade, Opening};
 use crate::stock::{AGED, Filing, Shelf};
 use crate::view::Standing;
 
+/// How long a released pod has to become ready and clean again.
+const LONGEST_REST: Millis = 60_000;
+
 impl<C: Caller> Factory<'_, C> {
     pub(super) fn shelve(&mut self, key: &Key) {
         let filing = self.pods.get(key).and_then(|pod| self.filing(key, pod));
@@ -20,6 +23,14 @@ impl<C: Caller> Factory<'_, C> {
         stock.refile(&key.name, pod.filing.as_ref(), filing.as_ref());
         pod.filing = filing;
         self.pool_changed(&pool_key);
+    }
+
+    /// When to retire a released pod that cannot be offered. It would hold its place in the pool for good.
+    pub(super) fn given_up_at(&self, key: &Key) -> Option<Millis> {
+        let Pod { record, filing, .. } = self.pods.get(key)?;
+        filing.as_ref().filter(|filing| filing.shelf == Shelf::Resting)?;
+        let may_return = self.blueprint(key, &record.pool).is_some_and(|it| it.reuses(record.uses));
+        Some(if may_return { record.released_ms + LONGEST_REST } else { self.now })
     }
 
     fn filing(&self, key: &Key, pod: &Pod) -> Option<Filing> {
@@ -59,7 +70,8 @@ impl<C: Caller> Factory<'_, C> {
             PodState::Idle if pod.backoff.failures() > 0 => (Shelf::Resting, None),
             PodState::Idle => (Shelf::Cleaning, Some(Grade::Cleaning)),
         };
-        let is_aged = matches!(shelf, Shelf::Ready | Shelf::Reluctant | Shelf::Used)
+        // A pod that is slow to start is not replaced for that.
+        let is_aged = !Shelf::UNREADY.contains(&shelf)
             && blueprint.and_then(|it| aged_at(record, it)).is_some_and(|at| at <= self.now);
         let share_key = (record.uses > 0 && grade.is_some()).then(|| record.share_key.clone());
         Some(Filing {
@@ -73,9 +85,10 @@ impl<C: Caller> Factory<'_, C> {
     }
 }
 
-/// When an idle pod is due for replacement. One of an older template already is.
+/// When a pod that may serve further claims is due for replacement. One of an older template already is.
 pub(super) fn aged_at(record: &PodRecord, blueprint: &Blueprint) -> Option<Millis> {
-    let applies = record.state() == PodState::Idle && record.revision == blueprint.target.revision;
+    let applies = (record.state() == PodState::Idle || record.reusable)
+        && record.revision == blueprint.target.revision;
     blueprint.rules.max_idle_age_ms.filter(|_| applies).map(|age| record.born_ms + age)
 }
 

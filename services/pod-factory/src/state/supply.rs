@@ -1,6 +1,7 @@
 //! Which pod a claim gets, at once or from its pool's queue.
 
-use std::collections::BTreeSet;
+use std::cell::OnceCell;
+use std::collections::{BTreeSet, HashMap};
 
 use simmer_bus::Trace;
 use simmer_model::Key;
@@ -26,6 +27,8 @@ struct Outlook {
     coming: u32,
     room: u32,
     owed: u32,
+    /// The place of each pod that is reused, from the emptiest.
+    emptiest: OnceCell<HashMap<String, u32>>,
 }
 
 impl Outlook {
@@ -35,6 +38,7 @@ impl Outlook {
             coming: pool.stock.count(Shelf::COMING, Revision::Is(pool.revision())),
             room: pool.room(),
             owed,
+            emptiest: OnceCell::new(),
         }
     }
 }
@@ -74,13 +78,12 @@ impl<C: Caller> Factory<'_, C> {
             _ => None,
         };
         let Some(pod) = used.filter(|pod| pod.record.uses > 0) else { return Some(supply) };
-        let is_in_the_way = pod.holders.is_empty() && outlook.owed > outlook.room;
         let is_wanted = pool.queue.iter().take(MOST_SCANNED).any(|(_, place)| {
             place.party.is_some()
                 && place.share_key == pod.record.share_key
                 && self.claim(&pool_key.sibling(&place.claim)).is_some_and(|it| pod.suits(it))
         });
-        (!is_in_the_way && !is_wanted).then_some(supply)
+        (!is_wanted).then_some(supply)
     }
 
     pub(super) fn is_warm(&self, supply: &Supply) -> bool {
@@ -108,12 +111,15 @@ impl<C: Caller> Factory<'_, C> {
     fn next_step(&self, pool_key: &Key) -> Option<Step> {
         let pool = self.pools.get(pool_key).filter(|pool| !pool.queue.is_empty())?;
         let (offers, mut outlook) = (&pool.stock.offers, Outlook::of(pool, 0));
-        let mut parties = BTreeSet::new();
+        let (mut parties, mut tried) = (BTreeSet::new(), BTreeSet::new());
         for (ticket, place) in pool.queue.iter().take(MOST_SCANNED) {
             let has_a_chance = outlook.warm > outlook.owed
                 || place.takes_unready
                 || place.party.is_none()
                 || offers.has_any_for(&place.share_key);
+            // The rest of a party waits for its first.
+            let has_a_chance = has_a_chance
+                && place.party.is_none_or(|party| tried.insert((party, place.takes_unready)));
             let supply = has_a_chance.then(|| pool_key.sibling(&place.claim)).and_then(|key| {
                 self.supply(pool_key, &outlook, self.claims.get(&key)?, self.orders.get(&key))
             });
@@ -158,8 +164,10 @@ impl<C: Caller> Factory<'_, C> {
             nodes: &placement.nodes,
             zones: &placement.zones,
         };
-        let suits =
-            |name: &str| self.pods.get(&pool_key.sibling(name)).is_some_and(|pod| pod.suits(claim));
+        let suits = |name: &str| {
+            self.pods.get(&pool_key.sibling(name)).is_some_and(|pod| pod.suits(claim))
+                && !self.is_draining(pool_key, outlook, name)
+        };
         let offered = if seeker.takes_any_fresh() {
             pool.stock.best(seeker.revision)
         } else {
@@ -175,6 +183,23 @@ impl<C: Caller> Factory<'_, C> {
             Some(name) => Some(Supply::Pod(pool_key.sibling(name))),
             None => order.filter(|_| outlook.room > outlook.owed).map(|_| Supply::ToOrder),
         }
+    }
+
+    /// At `maxSize`, claims further ahead can get a pod only if one empties. So that
+    /// later claims cannot keep them all busy, the emptiest are closed to those.
+    fn is_draining(&self, pool_key: &Key, outlook: &Outlook, name: &str) -> bool {
+        let places = || {
+            let stock = self.pools.get(pool_key).map(|pool| &pool.stock);
+            let names = stock
+                .into_iter()
+                .flat_map(|it| it.oldest(&[Shelf::Used, Shelf::Shared], Revision::Any));
+            let holders =
+                |name| self.pods.get(&pool_key.sibling(name)).map(|pod| pod.holders.len());
+            let ranked = BTreeSet::from_iter(names.map(|name| (holders(name), name)));
+            ranked.into_iter().map(|(_, name)| name.to_owned()).zip(0..).collect()
+        };
+        let needed = outlook.owed.saturating_sub(outlook.room);
+        needed > 0 && outlook.emptiest.get_or_init(places).get(name).is_some_and(|it| *it < needed)
     }
 
     pub(super) fn give(&mut self, key: &Key, supply: Supply, trace: Trace) {

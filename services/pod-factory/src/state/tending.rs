@@ -78,6 +78,11 @@ impl<C: Caller> Factory<'_, C> {
         if is_over_max {
             return at_once(Shelf::RETURNED, current);
         }
+        // A pod that does not exist yet is not worth creating only to let it time out.
+        let unborn = at_once(&[Shelf::Unborn], current).filter(|_| plan.retire > 0);
+        if unborn.as_ref().and_then(|(_, pod)| self.pods.get(pod)).is_some_and(|pod| !pod.busy) {
+            return unborn;
+        }
         let fresh = if plan.retire > 0 { Shelf::FRESH } else { &[] };
         let mut shelves = Vec::from_iter(fresh.chunks(1));
         if pool.reused() > pool.target()?.size {

@@ -69,7 +69,7 @@ type Spots = BTreeMap<Spot, BTreeSet<Entry>>;
 pub struct Offers {
     fresh: Spots,
     by_key: BTreeMap<String, Spots>,
-    /// For each share key, the pods that will have room in a moment.
+    /// For each share key, the pods that will be clean and empty in a moment.
     promised: BTreeMap<String, u32>,
     /// The pool's claims on each node.
     loads: BTreeMap<String, u32>,
@@ -104,9 +104,7 @@ impl Offers {
         if filing.holders > 0 {
             add(&mut self.loads, &filing.node, sign * filing.holders as i32);
         }
-        if let Some(Opening { share_key: Some(key), grade: Grade::Starting | Grade::Cleaning }) =
-            &filing.opening
-        {
+        if let Some(Opening { share_key: Some(key), grade: Grade::Cleaning }) = &filing.opening {
             add(&mut self.promised, key, sign);
         }
     }

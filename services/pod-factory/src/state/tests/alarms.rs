@@ -65,3 +65,14 @@ fn a_pod_that_fails_as_it_is_stopped_raises_none() {
     world.pass(5000);
     assert_eq!((world.count("pod-failed"), world.get("a").unwrap().state()), (0, ClaimState::Lost));
 }
+
+#[test]
+fn a_held_pod_that_is_unknown_and_marked_for_disruption_is_not_over() {
+    let mut world = World::new(pool(json!({})));
+    let pod = world.take("a", json!({}));
+    world.change_pod(&pod, |pod| {
+        (pod.phase, pod.disrupted, pod.node) = (PodPhase::Unknown.into(), true, "unseen".into())
+    });
+    world.pass(10_000);
+    assert_eq!(world.get("a").unwrap().state(), ClaimState::Bound);
+}

@@ -80,3 +80,14 @@ fn only_so_many_failed_pods_are_kept_and_a_delete_ends_the_keeping() {
     world.settle();
     assert_eq!(world.pods.len(), 30);
 }
+
+#[test]
+fn a_shared_pod_is_kept_for_a_fatal_failure_once_its_other_claims_are_done() {
+    let mut world = World::new(pool(json!({"claimsPerPod": 2, "keepFailedFor": "1m"})));
+    let pod = world.take("a", json!({}));
+    world.take("b", json!({}));
+    world.update("a", json!({"status": "WORKLOAD_STATUS_FATAL"})).unwrap();
+    world.restart();
+    world.give_back("b");
+    assert_eq!(world.label(&pod, STATE), Some("retired"));
+}

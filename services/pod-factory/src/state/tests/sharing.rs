@@ -262,3 +262,71 @@ fn a_claim_that_waits_for_its_labels_is_not_starved_by_a_busy_pod() {
     world.commit();
     assert!(world.answer("a").is_some() && world.answer("c").is_none());
 }
+
+#[test]
+fn a_released_pod_that_cannot_serve_again_does_not_keep_its_place() {
+    let spec = |uses: u32| pool(json!({"maxSize": 1, "reuse": true, "maxUses": uses}));
+    let mut world = World::new(spec(9));
+    let broken = world.take("a", json!({}));
+    world.change_pod(&broken, |pod| pod.ready = false);
+    world.give_back("a");
+    world.acquire("b", "");
+    world.pass(59_000);
+    assert!(world.answer("b").is_none() && world.pods.contains_key(&broken));
+    world.pass(2000);
+    let worn = pod_of(&world.answer("b").unwrap().unwrap());
+    world.give_back("b");
+    world.ask(set(spec(1)));
+    assert!(![broken, worn].contains(&world.take("c", json!({}))));
+}
+
+#[test]
+fn at_max_size_later_claims_cannot_keep_every_pod_from_the_first_in_the_queue() {
+    for first in [r#""shareKey":"other""#, r#""exclusive":true"#, r#""overrides":{"image":"b"}"#] {
+        let spec = json!({"size": 2, "maxSize": 2, "claimsPerPod": 4, "placement": "Spread", "allowOverrides": ["image"]});
+        let mut world = World::new(pool(spec));
+        world.take("0", json!({}));
+        world.take("1", json!({}));
+        assert!(world.acquire("first", first).is_none());
+        for n in 2..6 {
+            world.take(&n.to_string(), json!({}));
+            world.give_back(&(n - 2).to_string());
+        }
+        assert_eq!(world.get("first").unwrap().state(), ClaimState::Bound, "{first}");
+    }
+}
+
+#[test]
+fn a_claim_does_not_wait_for_a_starting_pod_that_it_cannot_share() {
+    let mut world = World::new(pool(json!({"size": 0, "claimsPerPod": 4})));
+    world.pods_start = false;
+    world.acquire("eager", r#""waitFor":"WAIT_FOR_CREATED""#);
+    world.settle();
+    world.acquire("alone", r#""exclusive":true"#);
+    world.settle();
+    assert_eq!(world.pods.len(), 2);
+}
+
+#[test]
+fn an_old_pod_that_keeps_being_claimed_is_renewed_with_one_create() {
+    let mut world =
+        World::new(pool(json!({"reuse": true, "maxIdleAge": "10s", "idleTimeout": "0s"})));
+    world.pods_start = false;
+    for n in 0..20 {
+        world.take(&n.to_string(), json!({}));
+        world.pass(500);
+        world.give_back(&n.to_string());
+        world.pass(500);
+    }
+    assert_eq!(world.create_calls, 2);
+}
+
+#[test]
+fn every_claim_on_a_crowded_pod_hears_of_a_restart() {
+    let mut world = World::new(pool(json!({"claimsPerPod": 300})));
+    let pod = world.pods.keys().next().unwrap().clone();
+    (0..300).for_each(|n| drop(world.acquire(&n.to_string(), "").unwrap().unwrap()));
+    world.change_pod(&pod, |pod| pod.restarts = 1);
+    world.settle();
+    assert!((0..300).all(|n| world.get(&n.to_string()).unwrap().restarts == 1));
+}
