@@ -36,7 +36,8 @@ pub fn is_template(json: &str) -> bool {
 pub struct Design<'a> {
     pub template: Value,
     pub namespace_uid: &'a str,
-    pub main_container: &'a str,
+    /// The containers that get the hash of its token. An empty name is none.
+    pub checkers: [&'a str; 2],
 }
 
 pub fn build(key: &Key, design: Design<'_>, wanted: Metadata, token: Option<String>) -> Value {
@@ -45,7 +46,9 @@ pub fn build(key: &Key, design: Design<'_>, wanted: Metadata, token: Option<Stri
     pod["kind"] = "Pod".into();
     if let Some(token) = token {
         let env = json!([{"name": TOKEN_VARIABLE, "value": hex(&Sha256::digest(token))}]);
-        change_container(&mut pod["spec"], design.main_container, json!({"env": env}));
+        for name in design.checkers.into_iter().filter(|name| !name.is_empty()) {
+            change_container(&mut pod["spec"], name, json!({"env": env}));
+        }
     }
     let metadata = &mut pod["metadata"];
     metadata["name"] = key.name.as_str().into();
@@ -81,7 +84,7 @@ mod tests {
         assert!(
             is_template(&template.to_string()) && !is_template(r#"{"metadata":{"labels":[]}}"#)
         );
-        let design = Design { template, namespace_uid: "u", main_container: "main" };
+        let design = Design { template, namespace_uid: "u", checkers: ["main", ""] };
         let pod = build(&Key::new("ns", "p-1"), design, Metadata::idle("p", "r"), None);
         assert_eq!(pod["metadata"]["labels"]["app"], "a");
         assert_eq!(pod["metadata"]["labels"]["simmer.dev/pool"], "p");

@@ -105,6 +105,20 @@ fn parse(bytes: &[u8]) -> Result<Overrides, Error> {
             *amount = amount.to_string().into();
         }
     }
+    if let Some(span) = overrides.get_mut("gracePeriod")
+        && let Some(Ok(read)) = span.as_str().map(duration)
+    {
+        *span = read.to_string().into();
+    }
+    // The number 1.10 has lost its last digit by now.
+    for map in ["env", "nodeSelector"] {
+        let mut pairs = overrides[map].as_object().into_iter().flatten();
+        if let Some((key, _)) = pairs.find(|(_, value)| !value.is_string()) {
+            return Err(files::bad(format_args!(
+                "{map}.{key} is not text: put its value in quotes"
+            )));
+        }
+    }
     let request = serde_json::json!({"overrides": overrides}).to_string();
     let request = Encoding::Json.decode_request::<AcquireClaimRequest>(request.as_bytes());
     // A position in that JSON is none in the file.
@@ -125,9 +139,8 @@ mod tests {
 
     #[test]
     fn a_file_reads_the_same_however_it_was_saved() {
-        let json = br#"{"image": "a", "resources": {"requests": {"cpu": "0.5", "a.io/gpu": "1"}}}"#;
-        let yaml =
-            "\u{feff}---\r\nimage: a # new\r\nresources: {requests: {cpu: 0.5, a.io/gpu: 1}}\r\n";
+        let json = br#"{"image": "a", "gracePeriod": "60s", "resources": {"requests": {"cpu": "0.5", "a.io/gpu": "1"}}}"#;
+        let yaml = "\u{feff}---\r\nimage: a # new\r\ngracePeriod: 1m\r\nresources: {requests: {cpu: 0.5, a.io/gpu: 1}}\r\n";
         assert_eq!(parse(yaml.as_bytes()).unwrap(), parse(json).unwrap());
     }
 
@@ -137,10 +150,8 @@ mod tests {
             ("", "one document"),
             ("image: a\n---\nimage: b", "one document"),
             ("imgae: a", r#"no field "imgae""#),
-            (
-                "env: {VERSION: 1.10}",
-                "overrides.env: invalid type: floating point `1.1`, expected a string: write",
-            ),
+            ("env: {VERSION: 1.10}", "env.VERSION is not text"),
+            ("args: a", "overrides.args: invalid type"),
         ] {
             let message = parse(file.as_bytes()).unwrap_err().message;
             assert!(message.contains(cause), "{message}");

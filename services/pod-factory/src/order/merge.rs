@@ -33,6 +33,8 @@ pub fn merge(base: &mut Value, patch: &Value) {
         match (change, merge_keys(name)) {
             (Value::Null, _) => drop(fields.shift_remove(name)),
             (Value::Array(new), Some(_)) if new.is_empty() => {}
+            // Go writes `resources: {}` in every container.
+            (Value::Object(new), _) if new.is_empty() && name == "resources" => {}
             (Value::Array(new), Some(keys)) => {
                 merge_list(name, keys, fields.entry(name).or_insert(Value::Null), new);
             }
@@ -93,4 +95,14 @@ pub fn named<'a>(list: &'a Value, name: &str) -> Option<&'a Value> {
 pub fn containers(spec: &Value) -> impl Iterator<Item = (&'static str, &Value)> {
     let of = |list| items(&spec[list]).map(move |container| (list, container));
     of("initContainers").chain(of("containers"))
+}
+
+pub fn without_nulls(value: &Value) -> Value {
+    match value {
+        Value::Array(items) => items.iter().map(without_nulls).collect(),
+        Value::Object(_) => (fields(value).filter(|(_, inner)| !inner.is_null()))
+            .map(|(name, inner)| (name, without_nulls(inner)))
+            .collect(),
+        _ => value.clone(),
+    }
 }

@@ -51,7 +51,7 @@ pub fn build(pool: &Blueprint, wish: &Wish) -> Result<Option<OrderRecord>, Error
         sizing::pin(&mut spec, sized)?;
     }
     affinity::apply(&mut spec, template, wish)?;
-    sizing::check_ceilings(&pool.rules.max_resources, template, &spec, wish.sizing_field())?;
+    sizing::check_ceilings(&pool.rules.max_resources, template, &spec, wish)?;
     if spec == *template {
         return Ok(None);
     }
@@ -75,6 +75,7 @@ pub fn build(pool: &Blueprint, wish: &Wish) -> Result<Option<OrderRecord>, Error
         revision: pool.target.revision.clone(),
         namespace_uid: pool.target.namespace_uid.clone(),
         main_container: main.to_owned(),
+        runtime_container: runtime.unwrap_or_default().to_owned(),
         pod_token: pool.rules.pod_token,
         resize,
         fail_on_empty: false,

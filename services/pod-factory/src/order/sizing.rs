@@ -8,7 +8,7 @@ use simmer_protocol::internal::Size;
 use simmer_protocol::v1::Error;
 
 use super::merge::{containers, merge, named};
-use super::{bad, change_container, denied};
+use super::{Wish, bad, change_container, denied};
 
 const SIDES: [&str; 2] = ["requests", "limits"];
 const RESIZABLE: [&str; 2] = ["cpu", "memory"];
@@ -77,19 +77,26 @@ pub fn check_ceilings(
     all: &Pairs,
     template: &Value,
     spec: &Value,
-    path: &str,
+    wish: &Wish,
 ) -> Result<(), Error> {
     for (resource, ceiling) in all {
         let ceiling: Quantity = ceiling.parse().unwrap_or_default();
         let rule = format!("the pool's overrideLimits.maxResources allows {ceiling} of {resource}");
         let asked = total(spec, resource)?;
         if asked > ceiling && asked > total(template, resource)? {
-            return Err(denied(path, format_args!("the pod would have {asked}, and {rule}")));
+            return Err(denied(
+                wish.sizing_field(),
+                format_args!("the pod would have {asked}, and {rule}"),
+            ));
         }
         if ELASTIC.contains(&resource.as_str())
             && let Some(name) = unlimited(template, spec, resource)?
         {
-            return Err(denied(path, format_args!("{} needs a limit, as {rule}", quoted(name))));
+            let path = if wish.runtime_name() == Some(name) { "resources" } else { "podSpec" };
+            return Err(denied(
+                path,
+                format_args!("container {} needs a limit, as {rule}", quoted(name)),
+            ));
         }
     }
     Ok(())

@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::core::v1::{Container, PodSpec};
 use prost::Message;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 use simmer_model::metadata::Pairs;
@@ -10,13 +11,17 @@ use simmer_model::{Quantity, names};
 use simmer_protocol::encoding::from_struct;
 use simmer_protocol::v1::{Error, Neighbors, Overrides, Resources};
 
-use super::merge::{fields, merge, merge_keys};
+use super::merge::{fields, items, merge, merge_keys, without_nulls};
 use super::{bad, field};
 use crate::command::grace_seconds;
 
 const LARGEST: usize = 64 << 10;
 /// In any one list. Merging two lists takes the product of their lengths.
 const MOST_ITEMS: usize = 256;
+
+/// Fields that Kubernetes has added since the oldest version that Simmer supports.
+const NEWER_FIELDS: [&str; 4] =
+    ["fileKeyRef", "hostnameOverride", "podCertificate", "restartPolicyRules"];
 
 #[derive(Clone, Debug)]
 pub struct Wish {
@@ -73,6 +78,10 @@ impl Wish {
         ])
     }
 
+    pub(super) fn runtime_name(&self) -> Option<&str> {
+        self.runtime.as_ref()?["name"].as_str()
+    }
+
     /// The field that is likeliest to have made a pod too large.
     pub(super) fn sizing_field(&self) -> &'static str {
         match self {
@@ -108,22 +117,33 @@ fn check_runtime(mut container: Value) -> Result<Value, Error> {
     Ok(container)
 }
 
-/// Checks that each field which Kubernetes knows has its type, and that lists can be merged.
-fn check_json<T: DeserializeOwned>(path: &str, patch: &Value) -> Result<(), Error> {
+/// Checks that Kubernetes knows each field, that each has its type, and that lists can be merged.
+fn check_json<T: DeserializeOwned + Serialize>(path: &str, patch: &Value) -> Result<(), Error> {
     check_lists(path, patch)?;
-    serde_path_to_error::deserialize::<_, T>(without_nulls(patch)).map(drop).map_err(|why| {
+    let patch = without_nulls(patch);
+    let typed: T = serde_path_to_error::deserialize(&patch).map_err(|why| {
         bad(&format!("{path}.{}", why.path()), format_args!("is not valid: {}", why.inner()))
-    })
+    })?;
+    check_fields(path, &patch, &serde_json::to_value(typed).unwrap_or_default())
 }
 
-fn without_nulls(value: &Value) -> Value {
-    match value {
-        Value::Array(items) => items.iter().map(without_nulls).collect(),
-        Value::Object(_) => (fields(value).filter(|(_, inner)| !inner.is_null()))
-            .map(|(name, inner)| (name, without_nulls(inner)))
-            .collect(),
-        _ => value.clone(),
+/// `known` is what is left of `given` after a trip through its Kubernetes type.
+fn check_fields(path: &str, given: &Value, known: &Value) -> Result<(), Error> {
+    for (index, item) in items(given).enumerate() {
+        check_fields(&format!("{path}[{index}]"), item, &known[index])?;
     }
+    let has_amounts = path.ends_with("resources.requests") || path.ends_with("resources.limits");
+    for (name, value) in fields(given).filter(|(name, _)| !NEWER_FIELDS.contains(name)) {
+        let path = format!("{path}.{name}");
+        let known = known
+            .get(name)
+            .ok_or_else(|| bad(&path, "is not a field that Kubernetes has: check its spelling"))?;
+        if let Some(Err(why)) = known.as_str().filter(|_| has_amounts).map(str::parse::<Quantity>) {
+            return Err(bad(&path, format_args!("is not valid: {why}")));
+        }
+        check_fields(&path, value, known)?;
+    }
+    Ok(())
 }
 
 fn check_lists(path: &str, object: &Value) -> Result<(), Error> {

@@ -91,7 +91,7 @@ impl<C: Caller> Factory<'_, C> {
         let design = Design {
             template: serde_json::from_str(&order.template).ok()?,
             namespace_uid: &order.namespace_uid,
-            main_container: &order.main_container,
+            checkers: [&order.main_container, &order.runtime_container],
         };
         Some(self.manifest(key, record, design))
     }
@@ -128,7 +128,7 @@ impl<C: Caller> Factory<'_, C> {
         let design = Design {
             template: blueprint.template.clone(),
             namespace_uid: &blueprint.target.namespace_uid,
-            main_container: blueprint.main_container(),
+            checkers: [blueprint.main_container(), ""],
         };
         let work = Work::Create(self.manifest(&key, &self.pods.get(&key)?.record, design));
         self.queue_creates(pool_key, since);

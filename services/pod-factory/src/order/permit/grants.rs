@@ -55,46 +55,57 @@ pub fn in_container(field: &str) -> Option<Grant> {
     })
 }
 
-/// The powers that one field gives, at any depth. A null counts as the worst
-/// that the field could be, since it takes away whatever the template had there.
-/// In a container that `is_new` there is nothing to take away.
-pub fn powers(field: &str, value: &Value, is_new: bool) -> &'static [Grant] {
-    match field {
+/// Whether a field of the pod has the value that gives the pod least.
+pub fn hardens(field: &str, value: &Value) -> bool {
+    value == false && matches!(in_pod(field), Some(HostNamespaces | ServiceAccount))
+}
+
+/// The power that one field gives, at any depth.
+pub fn power(field: &str, value: &Value) -> Option<Grant> {
+    let is_confined = |kind: &Value| kind == "RuntimeDefault" || kind == "Localhost";
+    Some(match field {
+        // A null here can take a restriction away.
+        "securityContext" if value.is_null() => Privileged,
+        "allowPrivilegeEscalation" if value != false => Privileged,
+        "seLinuxOptions" | "windowsOptions" => Privileged,
+        "seccompProfile" | "appArmorProfile"
+            if value.is_null() || value.get("type").is_some_and(|kind| !is_confined(kind)) =>
+        {
+            Privileged
+        }
+        _ if value.is_null() => return None,
+
+        "privileged" if value != false => Privileged,
+        "procMount" if value != "Default" => Privileged,
+        "sysctls" if items(value).next().is_some() => Privileged,
+        "capabilities" if items(&value["add"]).next().is_some() => Capabilities,
         "secret"
         | "secretRef"
         | "secretKeyRef"
         | "secretName"
         | "secretFile"
-        | "nodePublishSecretRef" => &[Secrets],
-        "serviceAccountToken" | "podCertificate" => &[ServiceAccount],
+        | "nodePublishSecretRef" => Secrets,
+        "serviceAccountToken" | "podCertificate" => ServiceAccount,
         // The last two run programs on the node.
-        "hostPath" | "flexVolume" | "gitRepo" => &[HostPaths],
-        "mountPropagation" if value != "None" => &[HostPaths],
-        "hostPort" if value != 0 => &[HostPorts],
-        "hostIP" => &[HostPorts],
+        "hostPath" | "flexVolume" | "gitRepo" => HostPaths,
+        "mountPropagation" if value != "None" => HostPaths,
+        "hostPort" if value != 0 => HostPorts,
+        "hostIP" => HostPorts,
         // The kubelet sends a probe or a hook to this host from the node's network.
-        "host" => &[HostNamespaces],
-        "claims" => &[ResourceClaims],
-        "matchFields" => &[NodeName],
-        "nodeSelector" if value.get(HOSTNAME).is_some() => &[NodeName],
-        "matchExpressions" if items(value).any(|rule| rule["key"] == HOSTNAME) => &[NodeName],
+        "host" => HostNamespaces,
+        "claims" => ResourceClaims,
+        "matchFields" => NodeName,
+        "nodeSelector" if value.get(HOSTNAME).is_some() => NodeName,
+        "matchExpressions" if items(value).any(|rule| rule["key"] == HOSTNAME) => NodeName,
+        _ => return None,
+    })
+}
 
-        "securityContext" if value.is_null() && !is_new => &[Privileged, Capabilities],
-        "privileged" | "allowPrivilegeEscalation" if value != false => &[Privileged],
-        "procMount" if value != "Default" => &[Privileged],
-        "seLinuxOptions" | "sysctls" | "windowsOptions" => &[Privileged],
-        "seccompProfile" | "appArmorProfile"
-            if value["type"] != "RuntimeDefault" && value["type"] != "Localhost" =>
-        {
-            &[Privileged]
-        }
-        "capabilities" if items(&value["add"]).next().is_some() => &[Capabilities],
-        // A list of capabilities to drop takes the place of the template's.
-        "capabilities" if !is_new && !items(&value["drop"]).any(|name| name == "ALL") => {
-            &[Capabilities]
-        }
-        _ => &[],
-    }
+/// Whether a container no longer drops a capability that it did.
+pub fn regains_capabilities(before: &Value, after: &Value) -> bool {
+    let [before, after] =
+        [before, after].map(|it| items(&it["securityContext"]["capabilities"]["drop"]));
+    before.into_iter().any(|name| !after.clone().any(|other| other == name || other == "ALL"))
 }
 
 /// A field of a security context that is newer than this list could be a power.

@@ -1,6 +1,6 @@
 //! Whether a pool allows a wish.
 //!
-//! Each field that a wish names needs the grant for its place, and a field with
+//! Each field that a wish changes needs the grant for its place, and a field with
 //! no known place is refused. On top of that, each power needs its own grant,
 //! wherever it appears.
 
@@ -11,7 +11,7 @@ use simmer_model::text::quoted;
 use simmer_protocol::v1::{Error, NodeAffinityMode};
 use simmer_resources::Grant;
 
-use super::merge::{containers, fields, items, named};
+use super::merge::{containers, fields, items, named, without_nulls};
 use super::{Wish, bad, denied};
 use crate::blueprint::Blueprint;
 
@@ -20,14 +20,12 @@ const MOUNTS: [&str; 2] = ["volumeMounts", "volumeDevices"];
 struct Inspector<'a> {
     pool: &'a Blueprint,
     template: &'a Value,
-    /// The template's volumes, with the wish's merged in.
-    volumes: &'a Value,
+    merged: &'a Value,
 }
 
 /// `merged` is the template with the wish's `podSpec` merged in.
 pub fn check(pool: &Blueprint, wish: &Wish, merged: &Value) -> Result<(), Error> {
-    let inspector =
-        Inspector { pool, template: &pool.template["spec"], volumes: &merged["volumes"] };
+    let inspector = Inspector { pool, template: &pool.template["spec"], merged };
     inspector.typed(wish)?;
     inspector.pod(&wish.pod_spec)?;
     wish.runtime.iter().try_for_each(|container| {
@@ -55,6 +53,12 @@ impl Inspector<'_> {
             (wish.resources.is_some(), "resources", Grant::Resources),
             (!typed.node_selector.is_empty(), "nodeSelector", Grant::NodeSelector),
             (wish.grace_seconds.is_some(), "gracePeriod", Grant::GracePeriod),
+            // Even the template's own terms change it, since they are combined with themselves.
+            (
+                !wish.pod_spec["affinity"]["nodeAffinity"].is_null(),
+                "podSpec.affinity",
+                Grant::Affinity,
+            ),
             (replaces, "nodeAffinityMode", Grant::Affinity),
             (!typed.near.is_empty(), "near", Grant::Affinity),
             (!typed.away_from.is_empty(), "awayFrom", Grant::Affinity),
@@ -67,17 +71,33 @@ impl Inspector<'_> {
         if !typed.image.is_empty() {
             self.image("image", &typed.image.as_str().into())?;
         }
-        self.powers("nodeSelector", "nodeSelector", &wish.pod_fields()["nodeSelector"], false)
+        self.powers("nodeSelector", "nodeSelector", &wish.pod_fields()["nodeSelector"])
     }
 
     fn pod(&self, patch: &Value) -> Result<(), Error> {
-        for (name, value) in fields(patch) {
+        for (name, value) in changes(patch, self.template, self.merged) {
             let path = format!("podSpec.{name}");
             if !matches!(name, "containers" | "initContainers") {
-                self.need(&path, grants::in_pod(name).ok_or_else(|| unknown(&path))?)?;
-                self.powers(&path, name, value, false)?;
-            } else if value.is_null() {
-                return Err(bad(&path, "is null, and the template's containers cannot be removed"));
+                let grant = grants::in_pod(name).ok_or_else(|| unknown(&path))?;
+                match self.need(&path, grant) {
+                    Err(_) if grants::hardens(name, value) => {
+                        self.need(&path, Grant::SecurityContext)?
+                    }
+                    granted => granted?,
+                }
+                self.powers(&path, name, value)?;
+            }
+            match name {
+                "containers" | "initContainers" if value.is_null() => {
+                    return Err(bad(
+                        &path,
+                        "is null, and the template's containers cannot be removed",
+                    ));
+                }
+                "nodeSelector" if value.is_null() => {
+                    self.powers(&path, name, &self.template[name])?
+                }
+                _ => {}
             }
             for (index, item) in items(value).enumerate() {
                 let path = format!("{path}[{index}]");
@@ -91,37 +111,49 @@ impl Inspector<'_> {
         Ok(())
     }
 
+    fn is_main(&self, list: &str, container: &Value) -> bool {
+        list == "containers" && container["name"] == self.pool.main_container()
+    }
+
     fn container(&self, path: &str, list: &str, patch: &Value) -> Result<(), Error> {
         let name = patch["name"].as_str().unwrap_or_default();
-        let Some(own) = named(&self.template[list], name) else {
-            if containers(self.template).any(|(_, own)| own["name"] == name) {
-                let complaint = format!("({}) is in the template's other list", quoted(name));
-                return Err(bad(&format!("{path}.name"), complaint));
+        let after = named(&self.merged[list], name).unwrap_or_default();
+        let Some(before) = named(&self.template[list], name) else {
+            let is_taken = containers(self.template).any(|(_, own)| own["name"] == name);
+            if is_taken || after["image"].is_null() {
+                let complaint =
+                    format!("({}) is none of the template's {list}, and ", quoted(name));
+                let rest = if is_taken { "the name is taken" } else { "a new one needs an image" };
+                return Err(bad(&format!("{path}.name"), complaint + rest));
             }
-            let stays = list == "containers" || patch["restartPolicy"] == "Always";
+            let stays = list == "containers" || after["restartPolicy"] == "Always";
             let grant = if stays { Grant::Sidecars } else { Grant::InitContainers };
             return self.new_container(path, grant, patch);
         };
-        if list != "containers" || name != self.pool.main_container() {
-            // To change what a container runs is to have whatever it has.
-            self.need(path, Grant::OtherContainers)?;
-            self.reach(path, own, true)?;
+        if before != after && !self.is_main(list, before) {
+            self.take_over(path, before)?;
         }
-        for (name, _) in fields(patch).filter(|(name, _)| *name != "name") {
+        for (name, value) in changes(patch, before, after) {
             let path = format!("{path}.{name}");
             self.need(&path, grants::in_container(name).ok_or_else(|| unknown(&path))?)?;
+            self.content(&path, name, value)?;
         }
-        self.content(path, patch, false)
+        if grants::regains_capabilities(before, after) {
+            self.need(&format!("{path}.securityContext.capabilities.drop"), Grant::Capabilities)?;
+        }
+        Ok(())
     }
 
     /// `grant` covers all that stays inside the container.
     fn new_container(&self, path: &str, grant: Grant, container: &Value) -> Result<(), Error> {
         self.need(path, grant)?;
-        for (name, _) in fields(container).filter(|(name, _)| *name != "name") {
+        let container = without_nulls(container);
+        for (name, value) in fields(&container).filter(|(name, _)| *name != "name") {
             let path = format!("{path}.{name}");
             if grants::in_container(name).ok_or_else(|| unknown(&path))? == Grant::Volumes {
                 self.need(&path, Grant::Volumes)?;
             }
+            self.content(&path, name, value)?;
         }
         // Its own settings would win over those that the pool has for the whole pod.
         for (name, value) in fields(&container["securityContext"]) {
@@ -129,42 +161,53 @@ impl Inspector<'_> {
                 self.need(&format!("{path}.securityContext.{name}"), Grant::SecurityContext)?;
             }
         }
-        self.content(path, container, true)
-    }
-
-    fn content(&self, path: &str, container: &Value, is_new: bool) -> Result<(), Error> {
-        if let Some(image) = container.get("image") {
-            self.image(&format!("{path}.image"), image)?;
-        }
-        self.reach(path, container, is_new)
-    }
-
-    /// The powers in a container, and in the volumes that it mounts.
-    fn reach(&self, path: &str, container: &Value, is_new: bool) -> Result<(), Error> {
-        self.powers(path, "", container, is_new)?;
-        for list in MOUNTS {
-            for (index, mount) in items(&container[list]).enumerate() {
-                let name = mount["name"].as_str().unwrap_or_default();
-                let volume = named(self.volumes, name).unwrap_or(&Value::Null);
-                self.source(&format!("{path}.{list}[{index}]"), volume)?;
-            }
-        }
         Ok(())
     }
 
-    fn volume(&self, path: &str, patch: &Value) -> Result<(), Error> {
-        let mounts_it = |container: &Value| {
+    /// What one field of a container needs for its value.
+    fn content(&self, path: &str, name: &str, value: &Value) -> Result<(), Error> {
+        if name == "image" {
+            self.image(path, value)?;
+        }
+        for (index, mount) in items(value).enumerate().filter(|_| MOUNTS.contains(&name)) {
+            let path = format!("{path}[{index}]");
+            self.mount(&path, mount)?;
+            // A volume that the main container lacks is private to those that have it.
+            if !self.mounters(mount).any(|(list, container)| self.is_main(list, container)) {
+                self.mounters(mount)
+                    .try_for_each(|(_, container)| self.take_over(&path, container))?;
+            }
+        }
+        self.powers(path, name, value)
+    }
+
+    /// To change what one of the template's other containers runs or reads is to have whatever it has.
+    fn take_over(&self, path: &str, container: &Value) -> Result<(), Error> {
+        self.need(path, Grant::OtherContainers)?;
+        let mut mounts = MOUNTS.iter().flat_map(|list| items(&container[list]));
+        let has =
+            self.powers(path, "", container).and(mounts.try_for_each(|it| self.mount(path, it)));
+        has.map_err(|error| blame(error, path, "container", container))
+    }
+
+    fn mount(&self, path: &str, mount: &Value) -> Result<(), Error> {
+        let volume = named(&self.merged["volumes"], mount["name"].as_str().unwrap_or_default());
+        self.source(path, volume.unwrap_or_default()).map_err(|it| blame(it, path, "volume", mount))
+    }
+
+    /// The template's containers that mount the volume which `item` names.
+    fn mounters<'b>(&'b self, item: &'b Value) -> impl Iterator<Item = (&'static str, &'b Value)> {
+        containers(self.template).filter(|(_, container)| {
             MOUNTS
                 .iter()
                 .flat_map(|list| items(&container[list]))
-                .any(|m| m["name"] == patch["name"])
-        };
-        for (list, container) in containers(self.template).filter(|(_, it)| mounts_it(it)) {
-            if list != "containers" || container["name"] != self.pool.main_container() {
-                self.need(path, Grant::OtherContainers)?;
-                self.reach(path, container, true)?;
-            }
-        }
+                .any(|it| it["name"] == item["name"])
+        })
+    }
+
+    fn volume(&self, path: &str, patch: &Value) -> Result<(), Error> {
+        let mut others = self.mounters(patch).filter(|(list, it)| !self.is_main(list, it));
+        others.try_for_each(|(_, container)| self.take_over(path, container))?;
         if let Some(image) = patch["image"].get("reference") {
             self.image(&format!("{path}.image.reference"), image)?;
         }
@@ -172,25 +215,23 @@ impl Inspector<'_> {
     }
 
     fn source(&self, path: &str, volume: &Value) -> Result<(), Error> {
-        self.powers(path, "", volume, true)?;
+        self.powers(path, "", volume)?;
         let mut others = fields(volume).filter(|(name, _)| !grants::is_plain_volume_field(name));
         others.try_for_each(|(name, _)| self.need(&format!("{path}.{name}"), Grant::Storage))
     }
 
     /// Looks for powers in the field `name` and in all that it holds.
-    fn powers(&self, path: &str, name: &str, value: &Value, is_new: bool) -> Result<(), Error> {
-        for grant in grants::powers(name, value, is_new) {
-            self.need(path, *grant)?;
-        }
+    fn powers(&self, path: &str, name: &str, value: &Value) -> Result<(), Error> {
+        grants::power(name, value).into_iter().try_for_each(|grant| self.need(path, grant))?;
         for (index, item) in items(value).enumerate() {
-            self.powers(&format!("{path}[{index}]"), "", item, is_new)?;
+            self.powers(&format!("{path}[{index}]"), "", item)?;
         }
         for (inner, value) in fields(value).filter(|_| !grants::has_free_keys(name)) {
             let path = format!("{path}.{inner}");
             if name == "securityContext" && !grants::is_security_field(inner) {
                 return Err(unknown(&path));
             }
-            self.powers(&path, inner, value, is_new)?;
+            self.powers(&path, inner, value)?;
         }
         Ok(())
     }
@@ -201,9 +242,28 @@ impl Inspector<'_> {
         if prefixes.is_empty() || prefixes.iter().any(|prefix| lies_under(image, prefix)) {
             return Ok(());
         }
-        let why = format!("{} starts with none of the pool's imagePrefixes", quoted(image));
-        Err(denied(path, format_args!("{why}: {}", prefixes.join(", "))))
+        let why = format!("{} is under none of the pool's imagePrefixes", quoted(image));
+        Err(denied(
+            path,
+            format_args!("{why}, which match whole parts of a name: {}", prefixes.join(", ")),
+        ))
     }
+}
+
+/// The fields of a patch that make a difference.
+fn changes<'a>(
+    patch: &'a Value,
+    before: &Value,
+    after: &Value,
+) -> impl Iterator<Item = (&'a str, &'a Value)> {
+    fields(patch).filter(|(name, _)| before[name] != after[name])
+}
+
+/// Pins a refusal to `path`, when its cause is in the container or volume that `path` only leads to.
+fn blame(error: Error, path: &str, kind: &str, item: &Value) -> Error {
+    let why = error.message.split_once(": ").map_or("", |(_, why)| why);
+    let name = quoted(item["name"].as_str().unwrap_or_default());
+    denied(path, format_args!("it reaches the {kind} {name}, and {why}"))
 }
 
 /// A prefix ends where a part of the name does: `a.io/team` covers neither
@@ -214,11 +274,12 @@ fn lies_under(image: &str, prefix: &str) -> bool {
         || rest.starts_with(['/', ':', '@'])
         || !prefix.ends_with(|c: char| c.is_ascii_alphanumeric());
     // With no slash of its own, the prefix could be the start of any registry's host.
-    let names_a_host = prefix.contains(['.', ':']) || prefix == "localhost";
+    let names_a_host =
+        prefix.split(':').next().is_some_and(|host| host.contains('.') || host == "localhost");
     at_boundary
         && (prefix.contains('/') || !rest.contains('/') || (names_a_host && rest.starts_with('/')))
 }
 
 fn unknown(path: &str) -> Error {
-    denied(path, "it is misspelt, or is a field that no pool can allow")
+    denied(path, "no pool can allow it")
 }

@@ -228,6 +228,20 @@ fn a_malformed_override_is_refused_by_field() {
         (pod("containers", none()), "overrides.podSpec.containers"),
         (pod("containers", Value::Null), "overrides.podSpec.containers"),
         (pod("containers", json!([{"image": "a"}])), "overrides.podSpec.containers[0].name"),
+        (pod("HostNetwork", json!(true)), "overrides.podSpec.HostNetwork"),
+        (
+            pod("affinity", json!({"nodeAffinity": {"required": {}}})),
+            "overrides.podSpec.affinity.nodeAffinity.required",
+        ),
+        (
+            pod("volumes", json!([{"name": "v", "emptydir": {}}])),
+            "overrides.podSpec.volumes[0].emptydir",
+        ),
+        (container("mian", "args", json!(["a"])), "overrides.podSpec.containers[0].name"),
+        (
+            container("main", "resources", json!({"limits": {"cpu": "lots"}})),
+            "overrides.podSpec.containers[0].resources.limits.cpu",
+        ),
         (pod("volumes", many), "overrides.podSpec.volumes"),
         (container("main", "$patch", json!("replace")), "overrides.podSpec.containers[0].$patch"),
         (container("main", "args", json!("a")), "overrides.podSpec.containers[0].args"),

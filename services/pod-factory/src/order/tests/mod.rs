@@ -83,5 +83,8 @@ fn pod(field: &str, value: Value) -> Value {
 
 /// Overrides with one field of one container.
 fn container(name: &str, field: &str, value: Value) -> Value {
-    pod("containers", json!([{"name": name, field: value}]))
+    let mut container = json!({"name": name, "image": (name == "side").then_some("s")});
+    container.as_object_mut().unwrap().retain(|_, value| !value.is_null());
+    container[field] = value;
+    pod("containers", json!([container]))
 }

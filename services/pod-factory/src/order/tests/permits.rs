@@ -94,7 +94,22 @@ pub fn cases() -> Vec<(Value, &'static [&'static str])> {
         (main("envFrom", json!([{"secretRef": {"name": "s"}}])), &["env", "secrets"]),
         (main("volumeMounts", mount("scratch")), &["volumes"]),
         (main("volumeMounts", mount("certs")), &["volumes", "secrets"]),
-        (main("volumeMounts", mount("host")), &["volumes", "hostPaths"]),
+        (
+            main("volumeMounts", mount("host")),
+            &["volumes", "hostPaths", "otherContainers", "privileged"],
+        ),
+        (
+            side("volumeMounts", mount("config")),
+            &["sidecars", "volumes", "otherContainers", "privileged", "hostPaths"],
+        ),
+        (
+            main("securityContext", json!({"capabilities": {"drop": ["ALL", "KILL"]}})),
+            &["securityContext"],
+        ),
+        (side("securityContext", json!({"privileged": null})), &["sidecars"]),
+        (main("resources", json!({})), &[]),
+        (main("image", json!("a.io/team/base")), &[]),
+        (pod("imagePullSecrets", json!([])), &[]),
         (main("ports", json!([{"containerPort": 81}])), &["ports"]),
         (main("ports", json!([{"containerPort": 80, "hostPort": 80}])), &["ports", "hostPorts"]),
         (main("livenessProbe", json!({"httpGet": {"port": 80}})), &["probes"]),
@@ -131,10 +146,13 @@ pub fn cases() -> Vec<(Value, &'static [&'static str])> {
         ),
         (side("securityContext", json!({"runAsNonRoot": false})), &["sidecars", "securityContext"]),
         (side("securityContext", json!({"privileged": true})), &["sidecars", "privileged"]),
-        (pod("initContainers", json!([{"name": "i"}])), &["initContainers"]),
-        (pod("initContainers", json!([{"name": "i", "restartPolicy": "Always"}])), &["sidecars"]),
+        (pod("initContainers", json!([{"name": "i", "image": "i"}])), &["initContainers"]),
         (
-            pod("initContainers", json!([{"name": "i", "securityContext": raw}])),
+            pod("initContainers", json!([{"name": "i", "image": "i", "restartPolicy": "Always"}])),
+            &["sidecars"],
+        ),
+        (
+            pod("initContainers", json!([{"name": "i", "image": "i", "securityContext": raw}])),
             &["initContainers", "capabilities"],
         ),
         (
@@ -168,8 +186,9 @@ fn each_override_needs_all_of_its_grants_and_no_other() {
 }
 
 #[test]
-fn a_refusal_names_the_field_and_one_that_is_unknown_is_always_refused() {
+fn a_refusal_names_the_field() {
     let (all, some) = (pool(json!({})), pool(json!({"allowOverrides": ["sidecars"]})));
+    let mounts = pool(json!({"allowOverrides": ["volumes"]}));
     for (pool, overrides, field) in [
         (&some, json!({"image": "b"}), "image"),
         (
@@ -177,10 +196,12 @@ fn a_refusal_names_the_field_and_one_that_is_unknown_is_always_refused() {
             container("side", "securityContext", json!({"privileged": true})),
             "podSpec.containers[0].securityContext.privileged",
         ),
-        (&all, pod("HostNetwork", json!(true)), "podSpec.HostNetwork"),
+        (
+            &mounts,
+            container("main", "volumeMounts", json!([{"name": "certs", "mountPath": "/"}])),
+            "podSpec.containers[0].volumeMounts[0]",
+        ),
         (&all, pod("ephemeralContainers", json!([])), "podSpec.ephemeralContainers"),
-        (&all, container("side", "future", json!(1)), "podSpec.containers[0].future"),
-        (&all, pod("securityContext", json!({"future": 1})), "podSpec.securityContext.future"),
     ] {
         let error = order(pool, &overrides).unwrap_err();
         assert_eq!(
@@ -204,6 +225,7 @@ fn an_image_prefix_ends_where_a_part_of_the_name_does_and_holds_everywhere() {
         ("python", "python:3.13", true),
         ("python", "python/x", false),
         ("python:", "python:5000/x", false),
+        ("node:20", "node:20/x", false),
     ] {
         let pool = pool(json!({"overrideLimits": {"imagePrefixes": [prefix]}}));
         for overrides in [
@@ -241,4 +263,20 @@ fn a_ceiling_holds_for_the_whole_pod_however_it_is_asked_for() {
     ] {
         assert_eq!(order(&pool, &overrides).is_ok(), expected, "{overrides}");
     }
+}
+
+#[test]
+fn a_claim_may_harden_its_pod_without_the_power_and_may_not_unpin_it() {
+    let pinned = json!({"spec": {"nodeSelector": {"kubernetes.io/hostname": "n"}}});
+    let pool =
+        pool(json!({"allowOverrides": ["securityContext", "nodeSelector"], "template": pinned}));
+    for field in ["automountServiceAccountToken", "hostUsers", "hostNetwork"] {
+        assert_eq!(
+            [false, true].map(|it| order(&pool, &pod(field, it.into())).is_ok()),
+            [true, false]
+        );
+    }
+    assert!(
+        order(&pool, &pod("nodeSelector", Value::Null)).unwrap_err().message.contains("nodeName")
+    );
 }

@@ -47,9 +47,9 @@ const SIGNS: [(&str, &str); 13] = [
     (r#""hostPort":80"#, "hostPorts"),
     (r#""host":""#, "hostNamespaces"),
     (r#""secret":{"#, "secrets"),
-    (r#""secretKeyRef""#, "secrets"),
-    ("ecretRef\"", "secrets"),
-    (r#""serviceAccountToken""#, "serviceAccount"),
+    (r#""secretKeyRef":{"#, "secrets"),
+    (r#"ecretRef":{"#, "secrets"),
+    (r#""serviceAccountToken":{"#, "serviceAccount"),
     (r#""persistentVolumeClaim""#, "storage"),
     (r#""matchFields":[{"#, "nodeName"),
 ];
@@ -95,7 +95,8 @@ fn needs(built: &Value) -> Vec<Vec<&'static str>> {
     let mut places = Vec::new();
     let mut found = BTreeSet::new();
     for field in changed(&template, built).iter().filter(|field| !field.ends_with("ontainers")) {
-        places.push(place(field));
+        let hardens = built[field] == false;
+        places.push(place(field).into_iter().chain(hardens.then_some("securityContext")).collect());
         let new = list(&built[field]).iter().filter(|item| !list(&template[field]).contains(item));
         found.extend(powers(&if built[field].is_array() {
             new.cloned().collect()
@@ -119,7 +120,8 @@ fn needs(built: &Value) -> Vec<Vec<&'static str>> {
             found.extend(reach(built, &container));
             let security = &container["securityContext"];
             found.extend(
-                (security["capabilities"]["drop"] != json!(["ALL"])).then_some("capabilities"),
+                (!list(&security["capabilities"]["drop"]).contains(&json!("ALL")))
+                    .then_some("capabilities"),
             );
             found.extend(
                 (security["seccompProfile"]["type"] != "RuntimeDefault").then_some("privileged"),

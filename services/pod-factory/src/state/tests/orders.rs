@@ -11,7 +11,7 @@ const IMAGE: &str = r#""overrides":{"image":"hush"},"timeout":"200s""#;
 const BIGGER: &str = r#""overrides":{"resources":{"requests":{"cpu":"2"}}}"#;
 
 fn world(mut spec: Value) -> World {
-    spec["allowOverrides"] = json!(["image", "resources"]);
+    spec["allowOverrides"] = json!(["image", "resources", "runtimeContainer"]);
     World::new(pool(spec))
 }
 
@@ -148,7 +148,11 @@ fn a_resize_that_cannot_be_done_gives_way_to_a_new_pod() {
 fn a_token_matches_its_pods_hash_and_only_acquire_returns_it() {
     let mut world = world(json!({"podToken": true}));
     let mut tokens = Vec::new();
-    for (id, more) in [("warm", ""), ("ordered", IMAGE)] {
+    for (id, more) in [
+        ("warm", ""),
+        ("ordered", IMAGE),
+        ("runtime", r#""overrides":{"runtimeContainer":{"image":"r"}}"#),
+    ] {
         world.acquire(id, more);
         world.settle();
         world.restart();
