@@ -117,7 +117,19 @@ async fn malformed_empty_and_oversized_requests_change_nothing() {
             "BAD_SPEC",
             "spec.mainContainer",
         ),
-        ("default.pool.apply", with("scaling", json!({})), "BAD_SPEC", "spec.scaling"),
+        ("default.pool.apply", with("scalling", json!({})), "BAD_SPEC", "spec.scalling"),
+        (
+            "default.pool.scale",
+            json!({"name": "p", "temporary": {"id": "a", "extra": 1}}),
+            "MISSING_FIELD",
+            "temporary.duration",
+        ),
+        (
+            "default.pool.scale",
+            json!({"name": "p", "size": 1, "temporary": {}}),
+            "BAD_SIZE",
+            "size",
+        ),
         ("default.pool.apply", with("template", nameless), "BAD_SPEC", "spec.template"),
     ] {
         let error = rig.json(&format!("api.{verb}"), &body).await["error"].clone();

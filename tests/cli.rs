@@ -19,7 +19,7 @@ async fn the_commands_do_the_whole_flow_with_useful_exit_codes() {
             .await
             .ok()
             .split_whitespace()
-            .skip(9)
+            .skip(10)
             .take(7)
             .collect::<Vec<_>>()
             .join(" ")

@@ -17,5 +17,7 @@ mod nodes;
 mod overrides;
 mod pools;
 mod rig;
+mod rollouts;
+mod scaling;
 mod services;
 mod sharing;

@@ -1,8 +1,21 @@
 //! The examples in the manual.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::rig::{Rig, run};
+
+fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+fn page(name: &str) -> String {
+    std::fs::read_to_string(root().join(format!("docs/{name}.md"))).unwrap()
+}
+
+fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
+    let starts = Vec::from_iter(page.split(&format!("```{language}\n")).skip(1));
+    starts.into_iter().map(|rest| rest.split_once("```").unwrap().0).collect()
+}
 
 /// Whether `line` has the parts of `shown` that lie between its `…` marks, whatever the spacing.
 fn reads_as(line: &str, shown: &str) -> bool {
@@ -16,8 +29,7 @@ fn reads_as(line: &str, shown: &str) -> bool {
 /// Each command of the `console` blocks, with the lines that it is shown to print.
 fn transcript(page: &str) -> Vec<(String, Vec<&str>)> {
     let mut commands: Vec<(String, Vec<&str>)> = Vec::new();
-    let blocks = page.split("```console\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
-    for line in blocks.flat_map(str::lines) {
+    for line in blocks(page, "console").into_iter().flat_map(str::lines) {
         match (line.strip_prefix("$ "), commands.last_mut()) {
             (Some(command), _) => commands.push((command.to_owned(), Vec::new())),
             (None, Some((command, _))) if command.ends_with('\\') => {
@@ -31,26 +43,55 @@ fn transcript(page: &str) -> Vec<(String, Vec<&str>)> {
 
 #[tokio::test]
 async fn every_command_in_the_page_on_claims_prints_what_the_page_shows() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-    let page = std::fs::read_to_string(root.join("docs/claims.md")).unwrap();
+    let page = page("claims");
     let rig = Rig::start().await;
     let commands = transcript(&page);
     assert!(commands.len() > 20);
     for (command, shown) in commands {
-        let ran = run(rig.shell(&command).current_dir(&root), "").await;
+        let ran = run(rig.shell(&command).current_dir(root()), "").await;
         let printed = Vec::from_iter(ran.out.lines().chain(ran.err.lines()));
         let is_same =
             printed.len() == shown.len() && printed.iter().zip(&shown).all(|(a, b)| reads_as(a, b));
         let fails = shown.iter().any(|line| line.starts_with("error: "));
         assert!(is_same && fails == (ran.code != Some(0)), "{command}\n{shown:#?}\n{ran:#?}");
     }
+}
 
+#[tokio::test]
+async fn the_pools_on_one_base_all_become_ready() {
+    let rig = Rig::start().await;
+    let line = "kubectl apply -f docs/examples/sizing.yaml && kubectl wait podpool --all --for=condition=Ready --timeout=2m";
+    let said = run(rig.shell(line).current_dir(root()), "").await.ok();
+    assert_eq!(said.matches("condition met").count(), 4);
+    rig.condition("queue", "AutoscalerReady", "Created").await;
+}
+
+#[test]
+fn all_yaml_in_the_manual_is_from_an_example_that_a_test_applies() {
     let folders = ["docs/examples", "docs/examples/overrides"];
-    let examples = folders.iter().flat_map(|it| std::fs::read_dir(root.join(it)).unwrap());
-    let examples = Vec::from_iter(
-        examples.filter_map(|file| std::fs::read_to_string(file.unwrap().path()).ok()),
-    );
-    for block in page.split("```yaml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0) {
+    let files = folders.iter().flat_map(|it| std::fs::read_dir(root().join(it)).unwrap());
+    let examples =
+        Vec::from_iter(files.filter_map(|file| std::fs::read_to_string(file.unwrap().path()).ok()));
+    for block in blocks(&(page("claims") + &page("pools")), "yaml") {
         assert!(examples.iter().any(|file| file.contains(block)), "no example has:\n{block}");
     }
+}
+
+#[test]
+fn the_page_on_pools_names_every_field() {
+    fn fields(schema: &serde_json::Value) -> Vec<String> {
+        let own =
+            schema.get("items").unwrap_or(schema)["properties"].as_object().into_iter().flatten();
+        own.filter(|(name, _)| *name != "conditions")
+            .flat_map(|(name, it)| [vec![name.clone()], fields(it)].concat())
+            .collect()
+    }
+    let crd = serde_json::to_value(simmer_resources::crd()).unwrap();
+    let (all, page) =
+        (fields(&crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]), page("pools"));
+    let is_named = |name: &&String| {
+        ["`{}`", ".{}`", "`{}."].iter().any(|it| page.contains(&it.replace("{}", name)))
+    };
+    let missing = Vec::from_iter(all.iter().filter(|name| !is_named(name) && *name != "spec"));
+    assert!(all.len() > 50 && missing.is_empty(), "{missing:?}");
 }

@@ -43,7 +43,7 @@ async fn kubectl_applies_shows_and_scales_a_pool() {
     for (field, value) in [
         ("allowOverrides", json!(["everything"])),
         ("claimsPerPod", json!(0)),
-        ("scaling", json!({})),
+        ("scaling", json!({"hpa": {"maxReplicas": 3}, "auto": {}})),
         ("maxSize", json!(1)),
     ] {
         let mut wrong = spec(2);

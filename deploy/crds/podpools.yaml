@@ -33,6 +33,14 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.target
+      name: Target
+      priority: 1
+      type: integer
+    - jsonPath: .status.sizedBy
+      name: Sized by
+      priority: 1
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Message
       priority: 1
@@ -160,7 +168,6 @@ spec:
                     nullable: true
                     type: array
                   maxResources:
-                    default: {}
                     description: The most of each resource that a pod's containers may have together.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
@@ -193,6 +200,137 @@ spec:
                 default: false
                 description: Whether a released pod stays in the pool.
                 type: boolean
+              rollout:
+                description: How idle pods are replaced when the template changes.
+                nullable: true
+                properties:
+                  maxSurge:
+                    description: "How many pods above the target a rollout may start: a number, or a percentage rounded up. Unset means 25%."
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  maxUnavailable:
+                    description: "How far below the target it may take the ready pods: a number, or a percentage rounded down. Unset means 0."
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  progressDeadline:
+                    description: >-
+                      How long a new pod may take to become ready before the rollout counts as
+                      stalled. Unset means 1m.
+                    nullable: true
+                    type: string
+                  serveOld:
+                    description: Whether claims may get pods of an older template. Unset means true.
+                    nullable: true
+                    type: boolean
+                type: object
+              scaling:
+                description: Rules that set the pool's target, beside size.
+                nullable: true
+                properties:
+                  auto:
+                    description: Sizes the pool from the claims that it gets.
+                    nullable: true
+                    properties:
+                      max:
+                        description: The most. Unset means 1000, or min if that is more.
+                        format: int32
+                        nullable: true
+                        type: integer
+                      min:
+                        description: >-
+                          The fewest pods that it asks for, as when the pool is quiet. Unset means 0. The
+                          pool's size is a floor too.
+                        format: int32
+                        nullable: true
+                        type: integer
+                      warmTarget:
+                        description: >-
+                          The share of claims that should find a warm pod, from 0.5 to 0.9999. Unset
+                          means 0.99.
+                        format: double
+                        nullable: true
+                        type: number
+                    type: object
+                  hpa:
+                    description: >-
+                      A HorizontalPodAutoscaler that Simmer keeps for the pool, and that sets its
+                      size.
+                    nullable: true
+                    properties:
+                      behavior:
+                        description: As in autoscaling/v2.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      maxReplicas:
+                        format: int32
+                        type: integer
+                      metrics:
+                        description: As in autoscaling/v2.
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                      minReplicas:
+                        description: Unset means 1.
+                        format: int32
+                        nullable: true
+                        type: integer
+                    required:
+                    - maxReplicas
+                    type: object
+                  perNode:
+                    description: One pod on each node that qualifies, whatever the size, and none elsewhere.
+                    nullable: true
+                    properties:
+                      besidePool:
+                        description: Only nodes that have a ready pod of this pool, which is in the same namespace.
+                        nullable: true
+                        type: string
+                      selector:
+                        description: A label selector for the nodes. Unset means all.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                  schedules:
+                    description: Windows of time in which the pool keeps at least so many pods.
+                    items:
+                      properties:
+                        duration:
+                          description: How long it lasts, such as 8h.
+                          nullable: true
+                          type: string
+                        end:
+                          description: When it closes, in the same form. Give this or duration.
+                          nullable: true
+                          type: string
+                        lead:
+                          description: >-
+                            How long before the window its pods are started. Unset means that it follows
+                            from size and the pods' start time.
+                          nullable: true
+                          type: string
+                        name:
+                          description: Shown in status.sizedBy. Unset means its place in the list, from 0.
+                          nullable: true
+                          type: string
+                        size:
+                          description: The fewest pods in the window.
+                          format: int32
+                          type: integer
+                        start:
+                          description: When each window opens, in cron's five fields, such as "0 9 * * MON-FRI".
+                          type: string
+                        timeZone:
+                          description: An IANA time zone, such as Europe/Berlin. Unset means UTC.
+                          nullable: true
+                          type: string
+                      required:
+                      - size
+                      - start
+                      type: object
+                    nullable: true
+                    type: array
+                type: object
               sharedEnv:
                 description: Names in the main container's env that a claim's runtime container gets too.
                 items:
@@ -207,17 +345,38 @@ spec:
                 minimum: 0.0
                 type: integer
               template:
-                description: A PodTemplateSpec. The API server checks it when a pod is made from it.
+                description: >-
+                  A PodTemplateSpec, or with templateRef the changes to its base. The API server
+                  checks it when a pod is made from it.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
-            required:
-            - template
+              templateRef:
+                description: >-
+                  A PodTemplate or a Deployment in the pool's namespace, whose template is the
+                  pool's base.
+                nullable: true
+                properties:
+                  kind:
+                    enum:
+                    - PodTemplate
+                    - Deployment
+                    type: string
+                  name:
+                    type: string
+                required:
+                - kind
+                - name
+                type: object
             type: object
             x-kubernetes-validations:
             - message: "spec.maxSize is below spec.size: raise maxSize or lower size"
               rule: "!has(self.maxSize) || self.maxSize >= self.size"
             - message: "spec.podToken is for pods that serve one claim: drop it, or drop reuse and claimsPerPod"
               rule: "!has(self.podToken) || !self.podToken || (!self.reuse && self.claimsPerPod == 1)"
+            - message: "spec.template is missing: add it, or spec.templateRef"
+              rule: has(self.template) || has(self.templateRef)
+            - message: spec.scaling.hpa needs a size of at least 1, and excludes auto and perNode
+              rule: "!has(self.scaling) || !has(self.scaling.hpa) || (self.size >= 1 && !has(self.scaling.auto) && !has(self.scaling.perNode))"
           status:
             nullable: true
             properties:
@@ -226,7 +385,9 @@ spec:
                 format: int32
                 type: integer
               conditions:
-                description: Ready, Progressing and Degraded.
+                description: >-
+                  Ready, Progressing and Degraded, and where they apply TemplateResolved and
+                  AutoscalerReady.
                 items:
                   properties:
                     lastTransitionTime:
@@ -255,6 +416,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              extra:
+                description: The part of the target that temporary requests add.
+                format: int32
+                nullable: true
+                type: integer
               idle:
                 description: Pods that a claim can have now.
                 format: int32
@@ -285,6 +451,9 @@ spec:
                 type: string
               selector:
                 description: Selects the pods that spec.size counts.
+                type: string
+              sizedBy:
+                description: "The rule that set the target: size, hpa, schedule/<name>, auto, perNode or maxSize."
                 type: string
               starting:
                 description: Pods that exist and cannot be offered yet.

@@ -31,6 +31,19 @@ impl Rig {
         .await;
     }
 
+    /// Waits until the pods that match `selector` are on these simulated nodes, a digit for each pod.
+    pub async fn pods_on(&self, selector: &str, nodes: &str) {
+        eventually(&format!("the nodes of {selector}"), nodes.to_owned(), async || {
+            let pods =
+                self.cluster.pods("default").list(&ListParams::default().labels(selector)).await;
+            let nodes = pods.unwrap().into_iter().map(|pod| pod.spec?.node_name?.pop());
+            let mut digits = Vec::from_iter(nodes.map(|digit| digit.unwrap_or('?')));
+            digits.sort_unstable();
+            String::from_iter(digits)
+        })
+        .await;
+    }
+
     pub async fn pod(&self, name: &str) -> Option<Pod> {
         self.cluster.pods("default").get_opt(name).await.unwrap()
     }

@@ -67,6 +67,25 @@ impl Rig {
         self.client.pool(pool).await.unwrap().status.unwrap()
     }
 
+    /// Waits until a pool has this target by this rule.
+    pub async fn target(&self, pool: &str, target: u32, rule: &str) {
+        eventually("the target", (target, rule.to_owned()), async || {
+            let status = self.status(pool).await;
+            (status.target, status.sized_by)
+        })
+        .await;
+    }
+
+    /// Waits until the PodPool object has a condition with this reason, and returns its message.
+    pub async fn condition(&self, pool: &str, kind: &str, reason: &str) -> String {
+        let read = async |field: &str| {
+            let path = format!("{{.status.conditions[?(@.type==\"{kind}\")].{field}}}");
+            self.kubectl(&format!("get podpool {pool} -o jsonpath={path}"), "").await.ok()
+        };
+        eventually(kind, reason.to_owned(), async || read("reason").await).await;
+        read("message").await
+    }
+
     /// Waits until a pool has these counts, and no pod starting.
     pub async fn counts(&self, pool: &str, idle: u32, claimed: u32) {
         eventually("(idle, claimed, starting)", (idle, claimed, 0), async || {

@@ -10,15 +10,19 @@ const LARGEST_FILE: u64 = 16 << 20;
 
 /// `-` is standard input.
 pub fn read(file: &Path) -> Result<Vec<u8>, Error> {
+    read_up_to(file, LARGEST_FILE)
+}
+
+pub fn read_up_to(file: &Path, largest: u64) -> Result<Vec<u8>, Error> {
     let source: std::io::Result<Box<dyn Read>> = if file == "-" {
         Ok(Box::new(std::io::stdin()))
     } else {
         std::fs::File::open(file).map(|file| Box::new(file) as _)
     };
     let mut bytes = Vec::new();
-    source.and_then(|source| source.take(LARGEST_FILE + 1).read_to_end(&mut bytes)).map_err(bad)?;
-    if bytes.len() as u64 > LARGEST_FILE {
-        return Err(bad(format!("it is larger than {} MiB", LARGEST_FILE >> 20)));
+    source.and_then(|source| source.take(largest + 1).read_to_end(&mut bytes)).map_err(bad)?;
+    if bytes.len() as u64 > largest {
+        return Err(bad(format!("it is larger than {} MiB", largest >> 20)));
     }
     Ok(bytes)
 }
@@ -33,7 +37,7 @@ pub fn documents(bytes: &[u8]) -> Result<Vec<Value>, Error> {
 }
 
 /// UTF-8, or the UTF-16 that PowerShell's `>` writes.
-fn decode(bytes: &[u8]) -> Result<String, Error> {
+pub fn decode(bytes: &[u8]) -> Result<String, Error> {
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, odd) = rest.as_chunks();
         String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>())

@@ -12,6 +12,7 @@ mod manifests;
 mod output;
 mod pools;
 mod serve;
+mod simulate;
 mod status;
 
 use std::path::PathBuf;
@@ -47,7 +48,7 @@ enum Command {
     Demo,
     /// Create or update pools from files
     Apply(pools::Apply),
-    /// Set how many pods a pool keeps
+    /// Set how many pods a pool keeps, or add some for a while
     Scale(pools::Scale),
     /// Delete pools; their claims run to their end
     Delete(pools::Delete),
@@ -69,6 +70,8 @@ enum Command {
     Events(events::Follow),
     /// Show the services, their leaders and their problems
     Status,
+    /// Replay arrival times through automatic sizing, beside the best fixed size
+    Simulate(simulate::Simulate),
     /// Measure a claim against a pod PATCH and against the floor
     Bench(bench::Bench),
 }
@@ -167,6 +170,7 @@ fn main() -> ExitCode {
             Command::DeletePod(delete) => delete.run(&global).await,
             Command::Events(follow) => follow.run(&global).await,
             Command::Status => status::run(&global).await,
+            Command::Simulate(simulate) => simulate.run(&global),
             Command::Bench(bench) => bench.run(&global).await,
         }
     });

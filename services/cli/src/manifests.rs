@@ -95,6 +95,7 @@ fn manifest(object: Value) -> Result<Manifest, Error> {
     };
     ValidSpec::check_applied(
         &request.spec.as_ref().map(encoding::from_struct).unwrap_or_default(),
+        &|_| None,
     )?;
     Ok(Manifest { namespace: metadata.namespace, request })
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Context;
 use serde_json::json;
@@ -21,7 +22,25 @@ pub struct Apply {
 #[derive(Debug, clap::Args)]
 pub struct Scale {
     pool: String,
-    size: u32,
+
+    #[arg(required_unless_present_any = ["add", "end"], conflicts_with_all = ["add", "end"])]
+    size: Option<u32>,
+
+    /// Keep this many more pods for a while, and leave the spec alone
+    #[arg(long, value_name = "N", requires = "span", value_parser = clap::value_parser!(u32).range(1..))]
+    add: Option<u32>,
+
+    /// For how long
+    #[arg(long = "for", value_name = "DURATION", requires = "add", value_parser = humantime::parse_duration)]
+    span: Option<Duration>,
+
+    /// The request's id; the same id again adds nothing [default: a random one]
+    #[arg(long, requires = "add")]
+    id: Option<String>,
+
+    /// End the request with this id now
+    #[arg(long, value_name = "ID", conflicts_with = "add")]
+    end: Option<String>,
 }
 
 #[derive(Debug, clap::Args)]
@@ -82,8 +101,23 @@ fn read(file: &Path, namespace: Option<&str>) -> Result<Vec<Manifest>, Error> {
 
 impl Scale {
     pub async fn run(self, global: &Global) -> anyhow::Result<()> {
-        let pool = global.client().await?.scale_pool(&self.pool, self.size).await?;
-        global.output.show(&pool, || format!("pool {} scaled to {}\n", pool.name, pool.size))
+        let client = global.client().await?;
+        if let Some(size) = self.size {
+            let pool = client.scale_pool(&self.pool, size).await?;
+            return global
+                .output
+                .show(&pool, || format!("pool {} scaled to {}\n", pool.name, pool.size));
+        }
+        let id = self.end.or(self.id).unwrap_or_else(simmer_client::new_claim_id);
+        let (extra, span) = (self.add.unwrap_or(0), self.span.unwrap_or_default());
+        let pool = client.scale_pool_for(&self.pool, &id, extra, span).await?;
+        let (target, extra) = pool.status.as_ref().map_or((0, 0), |it| (it.target, it.extra));
+        global.output.show(&pool, || {
+            format!(
+                "pool {} has request {id}: its target is {target}, with {extra} temporary\n",
+                pool.name
+            )
+        })
     }
 }
 
@@ -116,11 +150,15 @@ pub fn table(pools: &[Pool]) -> String {
     let rows = pools.iter().map(|pool| {
         let status = pool.status.clone().unwrap_or_default();
         let troubled = matches!(status.phase(), PoolPhase::Degraded | PoolPhase::Invalid);
-        let problem = status
-            .conditions
-            .first()
-            .filter(|_| troubled)
-            .map(|condition| condition.message.clone());
+        // The conditions after the first three say whether something that the pool asks for is there.
+        let unmet = status.conditions.iter().skip(3).find(|it| it.status == "False");
+        let problem =
+            status.conditions.first().filter(|_| troubled).or(unmet).map(|it| it.message.clone());
+        let target = match status.extra {
+            _ if status.sized_by.is_empty() => String::new(),
+            0 => format!("{} ({})", status.target, status.sized_by),
+            extra => format!("{} ({} + {extra})", status.target, status.sized_by),
+        };
         let [size, idle, starting, claimed, waiting] =
             [pool.size, status.idle, status.starting, status.claimed, status.waiting]
                 .map(|count| count.to_string());
@@ -134,11 +172,15 @@ pub fn table(pools: &[Pool]) -> String {
             waiting,
             phase,
             age,
+            target,
             problem.unwrap_or_default(),
         ]
     });
     output::table(
-        ["NAME", "SIZE", "IDLE", "STARTING", "CLAIMED", "WAITING", "PHASE", "AGE", "PROBLEM"],
+        [
+            "NAME", "SIZE", "IDLE", "STARTING", "CLAIMED", "WAITING", "PHASE", "AGE", "TARGET",
+            "PROBLEM",
+        ],
         rows,
     )
 }

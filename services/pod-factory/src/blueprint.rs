@@ -8,6 +8,8 @@ use simmer_protocol::internal::{KeyPatterns, Rules, Target};
 use simmer_protocol::v1::Error;
 
 use crate::command::Part;
+use crate::stock::plan::Pace;
+use crate::view::NodeFilter;
 
 const DEFAULT_IDLE_TIMEOUT: Millis = 60_000;
 
@@ -16,12 +18,16 @@ pub struct Blueprint {
     pub target: Target,
     pub rules: Rules,
     pub template: Value,
+    /// Set if the pool keeps a pod on each node that passes.
+    pub nodes: Option<NodeFilter>,
 }
 
 impl Blueprint {
     pub fn new(target: Target) -> Self {
         let template = serde_json::from_str(&target.template).unwrap_or_default();
-        Self { rules: target.rules.clone().unwrap_or_default(), template, target }
+        let rules = target.rules.clone().unwrap_or_default();
+        let nodes = rules.per_node.as_ref().map(|rule| NodeFilter::new(&rule.selector, &template));
+        Self { rules, template, nodes, target }
     }
 
     pub fn main_container(&self) -> &str {
@@ -39,6 +45,15 @@ impl Blueprint {
     /// Whether a pod that has been given to this many claims may go to another.
     pub fn reuses(&self, uses: u64) -> bool {
         self.rules.reuse && self.rules.max_uses.is_none_or(|most| uses < u64::from(most))
+    }
+
+    pub fn pace(&self) -> Pace {
+        Pace { surge: self.rules.max_surge, unavailable: self.rules.max_unavailable }
+    }
+
+    /// Whether a pod of this revision may go to a claim.
+    pub fn serves(&self, revision: &str) -> bool {
+        !self.rules.hide_old || revision == self.target.revision
     }
 
     pub fn idle_timeout(&self) -> Millis {

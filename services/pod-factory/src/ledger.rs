@@ -6,7 +6,9 @@ use hmac::{Hmac, KeyInit, Mac};
 use prost::Message;
 use sha2::Sha256;
 use simmer_model::{Key, Stamp, digest};
-use simmer_protocol::internal::{ClaimRecord, LedgerMeta, OrderRecord, PodRecord, Target};
+use simmer_protocol::internal::{
+    ClaimRecord, FallbackRecord, LedgerMeta, OrderRecord, PodRecord, Target,
+};
 use simmer_store::{MAX_BYTES, MAX_WRITES, Records, Write};
 
 /// Format 1 has no shared pods and no orders, and its records read as they are.
@@ -16,7 +18,9 @@ const META: &str = "meta";
 
 /// No step writes more keys or bytes than these, the `meta` key included.
 const STEP_WRITES: usize = 6;
-pub const STEP_BYTES: usize = 320 << 10;
+/// The largest step writes a target, and the template of the one before it.
+const STEP_BYTES: usize = LARGEST_TARGET + (144 << 10);
+pub const LARGEST_TARGET: usize = 316 << 10;
 /// Requests leave this many of a transaction's writes to the factory's own work.
 const RESERVED_WRITES: usize = 16;
 
@@ -35,6 +39,10 @@ impl Record for PodRecord {
 
 impl Record for ClaimRecord {
     const FOLDER: &'static str = "claims";
+}
+
+impl Record for FallbackRecord {
+    const FOLDER: &'static str = "fallbacks";
 }
 
 impl Record for OrderRecord {
@@ -56,6 +64,7 @@ pub enum OpenError {
 pub struct Ledger {
     pub meta: LedgerMeta,
     pub targets: Vec<(Key, Target)>,
+    pub fallbacks: Vec<(Key, FallbackRecord)>,
     pub pods: Vec<(Key, PodRecord)>,
     pub claims: Vec<(Key, ClaimRecord)>,
     pub orders: Vec<(Key, OrderRecord)>,
@@ -86,6 +95,9 @@ impl Ledger {
         let key = Key::new(namespace, name);
         match folder {
             Target::FOLDER => self.targets.push((key, Target::decode(bytes).ok()?)),
+            FallbackRecord::FOLDER => {
+                self.fallbacks.push((key, FallbackRecord::decode(bytes).ok()?))
+            }
             PodRecord::FOLDER => self.pods.push((key, PodRecord::decode(bytes).ok()?)),
             ClaimRecord::FOLDER => self.claims.push((key, ClaimRecord::decode(bytes).ok()?)),
             OrderRecord::FOLDER => self.orders.push((key, OrderRecord::decode(bytes).ok()?)),

@@ -3,10 +3,11 @@
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use simmer_model::Key;
-use simmer_model::metadata::Metadata;
+use simmer_model::metadata::{Metadata, POOL, REUSABLE, STATE};
+use simmer_resources::merge::{items, merge};
 
 use crate::ledger::hex;
-use crate::order::change_container;
+use crate::order::{HOSTNAME, REQUIRED, change_container};
 
 const TOKEN_VARIABLE: &str = "SIMMER_POD_TOKEN_SHA256";
 
@@ -38,6 +39,15 @@ pub struct Design<'a> {
     pub namespace_uid: &'a str,
     /// The containers that get the hash of its token. An empty name is none.
     pub checkers: [&'a str; 2],
+    pub site: Site<'a>,
+}
+
+/// Where a new pod is to go, beyond what its template says.
+pub enum Site<'a> {
+    Anywhere,
+    /// Away from its pool's other pods, if the scheduler can.
+    Spread,
+    Node(&'a str),
 }
 
 pub fn build(key: &Key, design: Design<'_>, wanted: Metadata, token: Option<String>) -> Value {
@@ -49,6 +59,11 @@ pub fn build(key: &Key, design: Design<'_>, wanted: Metadata, token: Option<Stri
         for name in design.checkers.into_iter().filter(|name| !name.is_empty()) {
             change_container(&mut pod["spec"], name, json!({"env": env}));
         }
+    }
+    match design.site {
+        Site::Anywhere => {}
+        Site::Spread => spread(&mut pod["spec"], &wanted),
+        Site::Node(node) => pin(&mut pod["spec"], node),
     }
     let metadata = &mut pod["metadata"];
     metadata["name"] = key.name.as_str().into();
@@ -68,6 +83,36 @@ pub fn build(key: &Key, design: Design<'_>, wanted: Metadata, token: Option<Stri
     pod
 }
 
+/// So that the loss of one node does not empty a pool. A template that places its pods itself is left alone.
+fn spread(spec: &mut Value, wanted: &Metadata) {
+    let places =
+        ["/topologySpreadConstraints", "/affinity/podAffinity", "/affinity/podAntiAffinity"];
+    if places.iter().any(|path| spec.pointer(path).is_some_and(|it| !it.is_null())) {
+        return;
+    }
+    let peers = [POOL, if wanted.labels.contains_key(REUSABLE) { REUSABLE } else { STATE }];
+    let constraint = json!({
+        "maxSkew": 1,
+        "topologyKey": HOSTNAME,
+        "whenUnsatisfiable": "ScheduleAnyway",
+        "labelSelector": {"matchLabels": Value::from_iter(peers.map(|key| (key, wanted.labels.get(key).cloned())))},
+    });
+    merge(spec, &json!({"topologySpreadConstraints": [constraint]}));
+}
+
+/// As a DaemonSet does it, so that the scheduler still checks that the pod fits.
+fn pin(spec: &mut Value, node: &str) {
+    let rule = json!({"key": "metadata.name", "operator": "In", "values": [node]});
+    let own = &spec["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"];
+    let mut terms = Vec::from_iter(items(own).cloned());
+    terms.resize(terms.len().max(1), json!({}));
+    for term in &mut terms {
+        let fields = Vec::from_iter(items(&term["matchFields"]).chain([&rule]).cloned());
+        merge(term, &json!({"matchFields": fields}));
+    }
+    merge(spec, &json!({"affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}}));
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -84,10 +129,42 @@ mod tests {
         assert!(
             is_template(&template.to_string()) && !is_template(r#"{"metadata":{"labels":[]}}"#)
         );
-        let design = Design { template, namespace_uid: "u", checkers: ["main", ""] };
+        let design =
+            Design { template, namespace_uid: "u", checkers: ["main", ""], site: Site::Anywhere };
         let pod = build(&Key::new("ns", "p-1"), design, Metadata::idle("p", "r"), None);
         assert_eq!(pod["metadata"]["labels"]["app"], "a");
         assert_eq!(pod["metadata"]["labels"]["simmer.dev/pool"], "p");
         assert_eq!(pod["spec"], json!({"future": 1}));
+    }
+
+    #[test]
+    fn a_pod_is_spread_unless_its_template_places_it_and_is_pinned_within_each_term() {
+        let built = |spec: Value, site| {
+            let design = Design {
+                template: json!({"spec": spec}),
+                namespace_uid: "",
+                checkers: [""; 2],
+                site,
+            };
+            build(&Key::new("ns", "p-1"), design, Metadata::idle("p", "r"), None)["spec"].take()
+        };
+        let selector =
+            &built(json!({}), Site::Spread)["topologySpreadConstraints"][0]["labelSelector"];
+        assert_eq!(selector["matchLabels"], json!({POOL: "p", STATE: "idle"}));
+        for own in
+            [json!({"topologySpreadConstraints": []}), json!({"affinity": {"podAffinity": {}}})]
+        {
+            assert_eq!(built(own.clone(), Site::Spread), own);
+        }
+        let on =
+            |terms| json!({"affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}});
+        let name = json!([{"key": "metadata.name", "operator": "In", "values": ["n"]}]);
+        assert_eq!(
+            built(
+                on(json!([{"matchExpressions": [1]}, {"matchExpressions": [2]}])),
+                Site::Node("n")
+            ),
+            on(json!([1, 2].map(|rule| json!({"matchExpressions": [rule], "matchFields": name}))))
+        );
     }
 }

@@ -2,11 +2,16 @@
 
 use std::collections::HashSet;
 
+use kube::core::{Selector, SelectorExt};
+use serde::Deserialize;
+use serde_json::Value;
+use simmer_model::metadata::{Pairs, includes};
 use simmer_model::mirror::Update;
 use simmer_model::{Key, Millis, Mirror};
 use simmer_protocol::facts::Fact;
 use simmer_protocol::internal::{NodeFact, PodFact, PodPhase, Toleration};
 use simmer_protocol::v1::{Pod, Taint};
+use simmer_resources::{facts, scaling};
 
 pub enum News {
     Pods(Vec<Update<PodFact>>),
@@ -93,18 +98,11 @@ impl View {
             return unready;
         }
         let Some(node) = self.nodes.get(&Key::node(&pod.node)) else { return Standing::Suspect };
-        let repelling = || {
-            node.taints.iter().filter(|taint| !pod.tolerations.iter().any(|t| tolerates(t, taint)))
-        };
-        if !node.ready
-            || pod.phase() == PodPhase::Unknown
-            || node.cordoned
-            || repelling().any(|taint| taint.effect != "PreferNoSchedule")
-        {
+        if !takes(node, &pod.tolerations) || pod.phase() == PodPhase::Unknown {
             Standing::Stranded
         } else if !pod.ready {
             unready
-        } else if repelling().next().is_some() {
+        } else if repelling(node, &pod.tolerations).next().is_some() {
             Standing::Reluctant
         } else {
             Standing::Ready
@@ -135,6 +133,45 @@ impl View {
             ..bare
         }
     }
+}
+
+/// The nodes that a pool's selector picks and that its template can run on.
+#[derive(Debug)]
+pub struct NodeFilter {
+    /// `None` if it cannot be read, and then no node passes.
+    selector: Option<Selector>,
+    labels: Pairs,
+    tolerations: Vec<Toleration>,
+}
+
+impl NodeFilter {
+    pub fn new(selector: &str, template: &Value) -> Self {
+        let spec = &template["spec"];
+        Self {
+            selector: scaling::parse_selector(selector).ok(),
+            labels: Pairs::deserialize(&spec["nodeSelector"]).unwrap_or_default(),
+            tolerations: facts::tolerations(
+                Vec::deserialize(&spec["tolerations"]).unwrap_or_default(),
+            ),
+        }
+    }
+
+    pub fn passes(&self, node: &NodeFact) -> bool {
+        takes(node, &self.tolerations)
+            && includes(&node.labels, &self.labels)
+            && self.selector.as_ref().is_some_and(|selector| selector.matches(&node.labels))
+    }
+}
+
+/// Whether a pod with these tolerations may be offered on this node.
+fn takes(node: &NodeFact, tolerations: &[Toleration]) -> bool {
+    node.ready
+        && !node.cordoned
+        && repelling(node, tolerations).all(|it| it.effect == "PreferNoSchedule")
+}
+
+fn repelling<'a>(node: &'a NodeFact, all: &'a [Toleration]) -> impl Iterator<Item = &'a Taint> {
+    node.taints.iter().filter(|taint| !all.iter().any(|toleration| tolerates(toleration, taint)))
 }
 
 /// An empty key or effect, or no value, matches any.

@@ -17,7 +17,7 @@ use simmer_protocol::v1::{
 };
 use simmer_protocol::{Call, encoding, paging, time};
 use simmer_resources::cluster::{call, find};
-use simmer_resources::{Invalid, MAX_SIZE, PodPool, ValidSpec};
+use simmer_resources::{Invalid, PodPool, ValidSpec};
 use tracing::Instrument;
 
 use crate::Manager;
@@ -54,8 +54,11 @@ impl Manager {
         self.tenancy.check(ApplyPoolRequest::VERB, &key.namespace)?;
         check_labels(&labels)?;
         let spec = encoding::from_struct(&spec.ok_or_else(|| Error::missing("spec"))?);
-        ValidSpec::check_applied(&spec)?;
-        self.try_template(&key, &spec["template"]).await?;
+        let valid = self.pools().validate(&key, &spec, ValidSpec::check_applied)?;
+        if let Some(template) = valid.template {
+            self.try_template(&key, serde_json::from_str(&template.json).unwrap_or_default())
+                .await?;
+        }
 
         let object = json!({
             "apiVersion": PodPool::api_version(&()),
@@ -78,8 +81,7 @@ impl Manager {
 
     /// Has the API server check the template. A refusal that may pass, such as a
     /// full quota, is no reason to refuse the pool.
-    async fn try_template(&self, key: &Key, template: &Value) -> Result<(), Error> {
-        let mut pod = template.clone();
+    async fn try_template(&self, key: &Key, mut pod: Value) -> Result<(), Error> {
         pod["metadata"]["generateName"] = "simmer-check-".into();
         match self.cluster.create_pod(&key.namespace, &pod, true).await {
             Err(failure) if matches!(failure.code, Some(400 | 422)) => {
@@ -94,44 +96,6 @@ impl Manager {
             }
             _ => Ok(()),
         }
-    }
-
-    async fn scale(&self, request: &mut Request) -> Result<Pool, Error> {
-        let ScalePoolRequest { name, size } = request.decode()?;
-        let key = self.key(request, name)?;
-        let size = size.ok_or_else(|| Error::missing("size"))?;
-        let fact = self.live(&key).await?;
-        let spec = crate::pools::validate(&fact).map_err(|why| {
-            let message =
-                format!("pool {} is invalid, so a new size would have no effect: {why}", key.name);
-            Error::new(ErrorCode::FailedPrecondition, "POOL_INVALID", message)
-        })?;
-        match spec.max_size {
-            Some(max) if size > max => {
-                let message = format!(
-                    "size ({size}) is above spec.maxSize ({max}): raise maxSize or lower size"
-                );
-                return Err(Error::invalid("BAD_SIZE", "size", message));
-            }
-            _ if size > MAX_SIZE => {
-                return Err(Error::invalid(
-                    "BAD_SIZE",
-                    "size",
-                    format_args!("size ({size}) is above {MAX_SIZE}"),
-                ));
-            }
-            _ => {}
-        }
-        let params = PatchParams {
-            field_manager: Some("simmer-scale".to_owned()),
-            ..PatchParams::default()
-        };
-        let patch = Patch::Merge(json!({"spec": {"size": size}}));
-        let scaled =
-            find(self.cluster.pools(&key.namespace).patch(&key.name, &params, &patch)).await?;
-        Ok(self
-            .acknowledged(&key, self.absorb(scaled.ok_or_else(|| Error::pool_not_found(&key))?))
-            .await)
     }
 
     async fn delete(&self, request: &mut Request) -> Result<Pool, Error> {
@@ -176,7 +140,7 @@ impl Manager {
         Ok(PoolPage { pools, next_page_token })
     }
 
-    fn key(&self, request: &mut Request, name: String) -> Result<Key, Error> {
+    pub fn key(&self, request: &mut Request, name: String) -> Result<Key, Error> {
         request.responder.about(&name, &name);
         let namespace = request.namespace()?;
         check_pool_name("name", &name)?;
@@ -199,17 +163,20 @@ impl Manager {
         }
     }
 
-    async fn live(&self, key: &Key) -> Result<PoolFact, Error> {
+    pub async fn live(&self, key: &Key) -> Result<PoolFact, Error> {
         self.read_pool(key).await?.ok_or_else(|| Error::pool_not_found(key))
     }
 
     /// The pool once the pod-factory has it, or still `Pending` if that takes too long.
-    async fn acknowledged(&self, key: &Key, fact: PoolFact) -> Pool {
-        self.wait(|| self.pools().is_acknowledged(key, &fact)).await;
+    pub async fn acknowledged(&self, key: &Key, fact: PoolFact) -> Pool {
+        // With its base missing there is nothing to send.
+        if self.pools().spec(key, &fact).is_ok_and(|spec| spec.template.is_some()) {
+            self.wait(|| self.pools().is_acknowledged(key, &fact)).await;
+        }
         self.pools().show(key, &fact, time::now())
     }
 
-    async fn wait(&self, done: impl Fn() -> bool) {
+    pub async fn wait(&self, done: impl Fn() -> bool) {
         let mut acted = self.acted.subscribe();
         let _ = tokio::time::timeout(ACKNOWLEDGEMENT, acted.wait_for(|()| done())).await;
     }

@@ -1,13 +1,16 @@
 //! How many pods, of which template?
 //!
-//! The pool-manager checks each `PodPool`, sends the pod-factory its target, and
-//! writes the factory's account of the pool into its status. It also serves the
-//! `pool.*` requests. An etcd lease picks one replica to do this. Standbys
-//! follow the pool facts, so that they are ready to take over.
+//! The pool-manager checks each `PodPool`, works out its template and its size,
+//! sends the pod-factory that target, and writes the factory's account of the
+//! pool into its status. It also keeps pools' HPAs, and serves the `pool.*`
+//! requests. An etcd lease picks one replica to do this. Standbys follow the
+//! facts and its keys, so that they are ready to take over.
 
 mod api;
+pub mod auto;
 mod pools;
 mod reconcile;
+mod scale;
 mod status;
 mod tenancy;
 mod warnings;
@@ -16,13 +19,13 @@ use std::process::ExitCode;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use simmer_bus::Bus;
-use simmer_protocol::internal::{PoolFact, RecordAlarmRequest};
+use simmer_protocol::internal::RecordAlarmRequest;
 use simmer_protocol::{Call, time};
 use simmer_resources::{Cluster, cluster};
 use simmer_runtime::{Candidate, Context, Leader};
 use tokio::sync::{Notify, watch};
 
-use crate::pools::Pools;
+use crate::pools::{News, Pools};
 use crate::tenancy::Tenancy;
 
 const MOST_REQUESTS: usize = 128;
@@ -56,7 +59,9 @@ struct Manager {
     pools: Mutex<Pools>,
     /// Tells the reconciler that `pools` may have new work.
     changed: Notify,
-    /// Tells waiting requests that the reconciler has finished an action.
+    /// Tells the saver that `pools` may have something to commit.
+    unsaved: Notify,
+    /// Tells waiting requests that an action or a commit has finished.
     acted: watch::Sender<()>,
 }
 
@@ -79,32 +84,37 @@ async fn run(flags: &Flags, context: Context) -> anyhow::Result<()> {
         tenancy: flags.tenancy.clone(),
         pools: Mutex::default(),
         changed: Notify::new(),
+        unsaved: Notify::new(),
         acted: watch::Sender::new(()),
     });
     let candidate = Candidate::new(&context, &flags.store).await?;
-    let mut facts = simmer_bus::follow::<PoolFact>(&context.bus);
+    let bus = &context.bus;
+    let (mut pools, mut templates) = (simmer_bus::follow(bus), simmer_bus::follow(bus));
+    let (mut deployments, mut autoscalers) = (simmer_bus::follow(bus), simmer_bus::follow(bus));
     let following = async {
-        while let Some(updates) = facts.recv().await {
-            manager.update(|pools| {
-                updates.into_iter().for_each(|update| pools.see(update, time::now()))
-            });
-            context.health.set("view", None);
+        while let Some(news) = tokio::select! {
+            updates = pools.recv() => updates.map(News::Pools).inspect(|_| context.health.set("view", None)),
+            updates = templates.recv() => updates.map(News::PodTemplates),
+            updates = deployments.recv() => updates.map(News::Deployments),
+            updates = autoscalers.recv() => updates.map(News::Autoscalers),
+        } {
+            manager.update(|pools| pools.see(news, time::now()));
         }
     };
     let leading = async {
-        while let Some((leader, _)) = candidate.win().await {
+        while let Some((leader, records)) = candidate.win().await {
+            manager.pools().begin_term(leader.term.number(), &records, time::now());
             let outcome = leader.hold(lead(&manager, &leader, &context)).await;
             leader.resign(outcome).await;
         }
     };
     tokio::select! {
-        () = following => anyhow::bail!("the stream of pool facts ended"),
+        () = following => anyhow::bail!("a stream of facts ended"),
         () = leading => Ok(()),
     }
 }
 
 async fn lead(manager: &Arc<Manager>, leader: &Leader, context: &Context) -> anyhow::Result<()> {
-    manager.pools().begin_term(leader.term.number(), time::now());
     let subjects = context.bus.subjects();
     let requests = leader.listen(&[subjects.api("*", "pool.>")]).await?;
     let alarms = leader.listen(&[subjects.internal(RecordAlarmRequest::VERB)]).await?;
@@ -114,8 +124,27 @@ async fn lead(manager: &Arc<Manager>, leader: &Leader, context: &Context) -> any
         requests.serve(MOST_REQUESTS, context.stop.cancelled(), answer),
         alarms.serve(MOST_REQUESTS, context.stop.cancelled(), record),
     );
+    // It stops only between commits, so that none is left in doubt.
+    let saving = async {
+        let mut serving = std::pin::pin!(serving);
+        loop {
+            let mut saved = std::pin::pin!(async {
+                manager.unsaved.notified().await;
+                reconcile::save(manager, &leader.term).await
+            });
+            tokio::select! {
+                outcome = &mut saved => outcome?,
+                _ = &mut serving => {
+                    manager.pools().save_all(time::now());
+                    manager.unsaved.notify_one();
+                    saved.await?;
+                    return reconcile::save(manager, &leader.term).await;
+                }
+            }
+        }
+    };
     tokio::select! {
         outcome = reconcile::run(manager) => outcome,
-        _ = serving => Ok(()),
+        outcome = saving => outcome,
     }
 }

@@ -4,22 +4,27 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use kube::api::{Patch, PatchParams};
+use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
+use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use serde_json::json;
 use simmer_bus::Trace;
 use simmer_model::mirror::Update;
 use simmer_model::{Key, Versioned};
 use simmer_protocol::facts::Fact;
-use simmer_protocol::internal::{PoolFact, PoolReports, RemoveTargetRequest, Target};
+use simmer_protocol::internal::{
+    PoolFact, PoolReports, RemoveTargetRequest, ResizeTargetRequest, Target,
+};
 use simmer_protocol::time;
 use simmer_protocol::v1::{self, Error, ErrorCode, event::Object};
 use simmer_resources::cluster::{call, find};
 use simmer_resources::{Phase, PodPoolStatus, facts};
+use simmer_store::Term;
 
-use crate::pools::Action;
+use crate::pools::{Action, News, hpa};
 use crate::{Manager, status};
 
 const MOST_ACTIONS: usize = 16;
+const VIEW_LAG: Duration = Duration::from_millis(500);
 const FACTORY_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub async fn run(manager: &Manager) -> anyhow::Result<()> {
@@ -32,6 +37,7 @@ pub async fn run(manager: &Manager) -> anyhow::Result<()> {
         {
             running.push(manager.carry_out(key, action));
         }
+        manager.unsaved.notify_one();
         let due = manager.pools().next_due().filter(|_| running.len() < MOST_ACTIONS);
         tokio::select! {
             Some(()) = running.next() => {}
@@ -44,10 +50,30 @@ pub async fn run(manager: &Manager) -> anyhow::Result<()> {
     }
 }
 
+/// Commits what the pools want kept, until nothing is left. After an error the term is over.
+pub async fn save(manager: &Manager, term: &Term) -> anyhow::Result<()> {
+    let mut has_saved = false;
+    loop {
+        let writes = manager.pools().memory.take();
+        if has_saved {
+            manager.acted.send_replace(());
+        }
+        if writes.is_empty() {
+            return Ok(());
+        }
+        term.commit(writes).await?;
+        has_saved = true;
+    }
+}
+
 impl Manager {
     async fn carry_out(&self, key: Key, action: Action) {
         let (step, outcome) = match &action {
             Action::SendTarget(target) => ("send the target", self.send_target(target).await),
+            Action::ResizeTarget(request) => {
+                ("resize the target", self.resize_target(request).await)
+            }
+            Action::Autoscale(step) => ("keep the HPA", self.autoscale(&key, step).await),
             Action::WriteStatus(fact, status) => {
                 ("write the status", self.write_status(&key, fact, status).await)
             }
@@ -58,7 +84,12 @@ impl Manager {
         if let Err(why) = &outcome {
             tracing::warn!(pool = %key, why = why.message, "cannot {step}");
         }
-        self.pools().finish(&key, &action, outcome.is_ok(), time::now());
+        self.pools().finish(
+            &key,
+            &action,
+            outcome.as_ref().err().map(|why| &*why.message),
+            time::now(),
+        );
         self.acted.send_replace(());
     }
 
@@ -74,7 +105,7 @@ impl Manager {
         self.update(|pools| {
             // Nobody would tell us of the end of a pool that no watcher sees.
             if pools.mirror.covers(&fact.key().namespace) {
-                pools.see(Update::Put(fact.clone()), time::now());
+                pools.see(News::Pools(vec![Update::Put(fact.clone())]), time::now());
             }
         });
         fact
@@ -86,6 +117,39 @@ impl Manager {
             Target { namespace_uid: namespace.metadata.uid.unwrap_or_default(), ..target.clone() };
         let report = self.bus.call("", &target, &Trace::default(), FACTORY_TIMEOUT).await?;
         self.pools().acknowledge(report, time::now());
+        Ok(())
+    }
+
+    async fn resize_target(&self, request: &ResizeTargetRequest) -> Result<(), Error> {
+        let report = self.bus.call("", request, &Trace::default(), FACTORY_TIMEOUT).await?;
+        self.pools().hear(report, time::now());
+        Ok(())
+    }
+
+    /// What the API server says of the HPA goes into the view, ahead of the watcher's fact.
+    async fn autoscale(&self, key: &Key, step: &hpa::Step) -> Result<(), Error> {
+        let all = self.cluster.api::<HorizontalPodAutoscaler>(&key.namespace);
+        let written = match step {
+            hpa::Step::Write(hpa) => self.cluster.write_autoscaler(key, hpa).await.map(Some),
+            hpa::Step::Delete { uid } => {
+                let same = Preconditions { uid: Some(uid.clone()), resource_version: None };
+                call(all.delete(&key.name, &DeleteParams::default().preconditions(same)))
+                    .await
+                    .map(|_| None)
+            }
+        };
+        let found = match written {
+            Err(failure) if matches!(failure.code, Some(404 | 409)) => {
+                find(all.get(&key.name)).await?
+            }
+            written => written?,
+        };
+        // It is gone, and only the watcher can say at which version.
+        let Some(hpa) = found else {
+            tokio::time::sleep(VIEW_LAG).await;
+            return Ok(());
+        };
+        self.pools().see(News::Autoscalers(vec![Update::Put(facts::autoscaler(hpa))]), time::now());
         Ok(())
     }
 

@@ -6,7 +6,28 @@ use simmer_protocol::facts::Fact;
 use simmer_protocol::internal::{PoolFact, PoolReport};
 use simmer_protocol::v1::{self, PoolPhase};
 use simmer_protocol::{encoding, time};
-use simmer_resources::{Condition, Invalid, Phase, PodPoolStatus};
+use simmer_resources::{Condition, Invalid, Phase, PodPoolStatus, ValidSpec};
+
+/// What the pool-manager has found out about a pool.
+pub struct Findings<'a> {
+    pub spec: &'a Result<ValidSpec, Invalid>,
+    pub autoscaler: AutoscalerState,
+}
+
+pub enum AutoscalerState {
+    /// What the status says of it stays.
+    Unknown,
+    Unwanted,
+    Ready,
+    /// Someone else's HPA, with this name, is in the way.
+    Rival(String),
+    Refused(String),
+}
+
+const AUTOSCALER_READY: &str = "AutoscalerReady";
+
+/// A condition's type, whether it holds, its reason and its message.
+type Verdict = (&'static str, bool, String, String);
 
 /// The status that the object has, if it has one that we wrote.
 pub fn stored(fact: &PoolFact) -> Option<PodPoolStatus> {
@@ -16,7 +37,7 @@ pub fn stored(fact: &PoolFact) -> Option<PodPoolStatus> {
 /// The status that the object should have. With no report to go by, the counts stay as they are.
 pub fn compute(
     fact: &PoolFact,
-    invalid: Option<&Invalid>,
+    findings: &Findings<'_>,
     report: Option<&PoolReport>,
     now: Millis,
 ) -> PodPoolStatus {
@@ -31,6 +52,8 @@ pub fn compute(
         status.observed_generation = report.generation;
         status.revision.clone_from(&report.revision);
         status.target = count(report.target);
+        let sizing = report.sizing.clone().unwrap_or_default();
+        (status.sized_by, status.extra) = (sizing.rule, Some(count(sizing.extra)));
         if report.counted {
             status.replicas = count(report.idle + report.starting + report.shared);
             status.idle = count(report.idle);
@@ -40,42 +63,89 @@ pub fn compute(
             status.waiting = count(report.waiting);
         }
     }
-    let current = report.filter(|report| report.generation == fact.generation && report.counted);
+    let template = findings.spec.as_ref().ok().and_then(|spec| spec.template.as_ref());
+    let current = report.filter(|report| {
+        report.generation == fact.generation
+            && report.counted
+            && template.is_some_and(|it| it.revision == report.revision)
+    });
     let settled = status.conditions.iter().any(|c| c.observed_generation == fact.generation);
-    let (phase, reason, message) = match (invalid, current) {
-        (Some(invalid), _) => (Phase::Invalid, "InvalidSpec".to_owned(), invalid.to_string()),
-        (None, Some(report)) => progress(report),
-        (None, None) if settled => return status,
-        (None, None) => {
-            (Phase::Pending, "Pending".to_owned(), "waiting for the pod-factory".to_owned())
+    let base = findings.spec.as_ref().ok().and_then(base_verdict);
+    let (phase, reason, message) = match (findings.spec, &base, current) {
+        (Err(invalid), ..) => (Phase::Invalid, "InvalidSpec".to_owned(), invalid.to_string()),
+        (_, Some((_, false, reason, message)), _) => {
+            (Phase::Degraded, reason.clone(), message.clone())
         }
+        (.., Some(report)) => progress(report),
+        _ if settled => return status,
+        _ => (Phase::Pending, "Pending".to_owned(), "waiting for the pod-factory".to_owned()),
     };
-    let truths = [
-        ("Ready", phase == Phase::Ready),
-        ("Progressing", matches!(phase, Phase::Pending | Phase::Warming | Phase::Updating)),
-        ("Degraded", matches!(phase, Phase::Degraded | Phase::Invalid)),
+    let verdict = |kind, holds| (kind, holds, reason.clone(), message.clone());
+    let mut verdicts = vec![
+        verdict("Ready", phase == Phase::Ready),
+        verdict("Progressing", matches!(phase, Phase::Pending | Phase::Warming | Phase::Updating)),
+        verdict("Degraded", matches!(phase, Phase::Degraded | Phase::Invalid)),
     ];
-    let conditions = truths.map(|(kind, truth)| {
-        let value = if truth { "True" } else { "False" };
+    if current.is_some_and(|report| report.stalled) {
+        verdicts[1].2 = "RolloutStalled".to_owned();
+    }
+    verdicts.extend(base.into_iter().chain(autoscaler_verdict(&findings.autoscaler, &status)));
+    let conditions = verdicts.into_iter().map(|(kind, holds, reason, message)| {
+        let value = if holds { "True" } else { "False" };
         let unchanged =
             status.conditions.iter().find(|old| old.r#type == kind && old.status == value);
         let since = unchanged.map(|old| old.last_transition_time);
         Condition {
             r#type: kind.to_owned(),
             status: value.to_owned(),
-            reason: reason.clone(),
+            reason,
             message: simmer_model::text::clipped(&message, 1024),
             observed_generation: fact.generation,
             last_transition_time: since
                 .unwrap_or(Timestamp::from_second(now / 1000).unwrap_or_default()),
         }
     });
-    PodPoolStatus { phase, conditions: conditions.into(), ..status }
+    PodPoolStatus { phase, conditions: conditions.collect(), ..status }
+}
+
+fn base_verdict(spec: &ValidSpec) -> Option<Verdict> {
+    let (base, found) = (spec.base.as_ref()?, spec.template.is_some());
+    let (reason, message) = match found {
+        true => ("TemplateFound", format!("the pool is based on {base}")),
+        false => (
+            "TemplateNotFound",
+            format!("{base} does not exist: create it, or change spec.templateRef"),
+        ),
+    };
+    Some(("TemplateResolved", found, reason.to_owned(), message))
+}
+
+fn autoscaler_verdict(state: &AutoscalerState, status: &PodPoolStatus) -> Option<Verdict> {
+    let (reason, message) = match state {
+        AutoscalerState::Unwanted => return None,
+        AutoscalerState::Unknown => {
+            let old = status.conditions.iter().find(|it| it.r#type == AUTOSCALER_READY)?;
+            (old.reason.as_str(), old.message.clone())
+        }
+        AutoscalerState::Ready => ("Created", "the pool's HPA sets its size".to_owned()),
+        AutoscalerState::Rival(name) => (
+            "AnotherAutoscaler",
+            format!("HPA {name} is not Simmer's: delete it, or drop spec.scaling.hpa"),
+        ),
+        AutoscalerState::Refused(why) => ("Refused", format!("cannot write the pool's HPA: {why}")),
+    };
+    Some((AUTOSCALER_READY, reason == "Created", reason.to_owned(), message))
 }
 
 fn progress(report: &PoolReport) -> (Phase, String, String) {
     if let Some(obstacle) = &report.obstacle {
-        return (Phase::Degraded, camel_case(&obstacle.reason), obstacle.message.clone());
+        let stalled =
+            report.stalled.then(|| format!("the rollout of {} has stalled: ", report.revision));
+        return (
+            Phase::Degraded,
+            camel_case(&obstacle.reason),
+            stalled.unwrap_or_default() + &obstacle.message,
+        );
     }
     let PoolReport { idle, shared, target, reachable, outdated, reuse, .. } = *report;
     let ready = idle + shared;
@@ -139,6 +209,8 @@ pub fn public(fact: &PoolFact, status: PodPoolStatus) -> v1::Pool {
             outdated: status.outdated.unsigned_abs(),
             waiting: status.waiting.unsigned_abs(),
             revision: status.revision,
+            sized_by: status.sized_by,
+            extra: status.extra.unwrap_or(0).unsigned_abs(),
             conditions: conditions.collect(),
         }),
     }
@@ -149,6 +221,19 @@ mod tests {
     use simmer_protocol::internal::Cause;
 
     use super::*;
+
+    fn compute(
+        fact: &PoolFact,
+        invalid: Option<&Invalid>,
+        report: Option<&PoolReport>,
+        now: Millis,
+    ) -> PodPoolStatus {
+        let spec = serde_json::json!({"template": {"spec": {"containers": [{}]}}});
+        let mut spec = ValidSpec::new(&spec, &|_| None).unwrap();
+        spec.template.as_mut().unwrap().revision.clear();
+        let spec = &invalid.cloned().map_or(Ok(spec), Err);
+        super::compute(fact, &Findings { spec, autoscaler: AutoscalerState::Unwanted }, report, now)
+    }
 
     fn report(idle: u32, reachable: u32) -> PoolReport {
         PoolReport {

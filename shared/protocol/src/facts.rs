@@ -3,7 +3,10 @@
 use simmer_model::{Key, Stamp, Versioned, metadata};
 
 use crate::Wire;
-use crate::internal::{Identity, NodeFact, PodFact, PodPhase, PoolFact};
+use crate::internal::{
+    AutoscalerFact, DeploymentFact, Identity, NodeFact, PodFact, PodPhase, PodTemplateFact,
+    PoolFact,
+};
 
 pub trait Fact: Wire + Versioned + Clone + PartialEq {
     /// The token in the stream's subjects.
@@ -46,6 +49,9 @@ facts! {
     PodFact: "pods",
     NodeFact: "nodes",
     PoolFact: "pools",
+    PodTemplateFact: "podtemplates",
+    DeploymentFact: "deployments",
+    AutoscalerFact: "autoscalers",
 }
 
 impl Identity {

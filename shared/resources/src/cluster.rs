@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
+use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
-
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config};
+use simmer_model::Key;
 use simmer_protocol::v1::{Error, ErrorCode};
 
 use crate::RawPool;
@@ -66,11 +67,18 @@ impl Cluster {
     }
 
     /// "" is all namespaces.
-    pub fn pools(&self, namespace: &str) -> Api<RawPool> {
+    pub fn api<K>(&self, namespace: &str) -> Api<K>
+    where
+        K: kube::Resource<DynamicType = (), Scope = k8s_openapi::NamespaceResourceScope>,
+    {
         match namespace {
             "" => Api::all(self.client()),
             _ => Api::namespaced(self.client(), namespace),
         }
+    }
+
+    pub fn pools(&self, namespace: &str) -> Api<RawPool> {
+        self.api(namespace)
     }
 
     /// Creates a pod from JSON. A field that the API server does not know is refused.
@@ -80,12 +88,40 @@ impl Cluster {
         pod: &serde_json::Value,
         dry_run: bool,
     ) -> Result<Pod, Failure> {
-        let dry_run = if dry_run { "&dryRun=All" } else { "" };
-        let url = format!(
-            "/api/v1/namespaces/{namespace}/pods?fieldManager=simmer&fieldValidation=Strict{dry_run}"
-        );
-        let request = http::Request::post(url).header("content-type", "application/json");
-        let request = request.body(pod.to_string().into_bytes()).map_err(kube::Error::HttpError)?;
+        let dry_run = if dry_run { "dryRun=All&" } else { "" };
+        self.write(
+            http::Method::POST,
+            &format!("/api/v1/namespaces/{namespace}/pods?{dry_run}"),
+            pod,
+        )
+        .await
+    }
+
+    /// The same for an HPA. One that has a resource version replaces that version.
+    pub async fn write_autoscaler(
+        &self,
+        Key { namespace, name }: &Key,
+        hpa: &serde_json::Value,
+    ) -> Result<HorizontalPodAutoscaler, Failure> {
+        let all = format!("/apis/autoscaling/v2/namespaces/{namespace}/horizontalpodautoscalers");
+        match hpa["metadata"]["resourceVersion"].is_null() {
+            true => self.write(http::Method::POST, &format!("{all}?"), hpa).await,
+            false => self.write(http::Method::PUT, &format!("{all}/{name}?"), hpa).await,
+        }
+    }
+
+    /// `url` ends where a query parameter can follow.
+    async fn write<K: serde::de::DeserializeOwned>(
+        &self,
+        method: http::Method,
+        url: &str,
+        object: &serde_json::Value,
+    ) -> Result<K, Failure> {
+        let url = format!("{url}fieldManager=simmer&fieldValidation=Strict");
+        let request = http::Request::builder().method(method).uri(url);
+        let request = request.header("content-type", "application/json");
+        let request =
+            request.body(object.to_string().into_bytes()).map_err(kube::Error::HttpError)?;
         call(self.0.request(request)).await
     }
 }

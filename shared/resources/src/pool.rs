@@ -8,7 +8,9 @@ use kube::{CustomResource, CustomResourceExt, KubeSchema};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use crate::Grant;
+use crate::rollout::Rollout;
+use crate::scaling::ScalingSpec;
+use crate::{Grant, TemplateRef};
 
 /// Pods of one template, kept warm until they are claimed.
 #[derive(CustomResource, KubeSchema, Clone, Debug, Deserialize, Serialize)]
@@ -31,12 +33,18 @@ use crate::Grant;
     printcolumn = r#"{"name":"Waiting","type":"integer","jsonPath":".status.waiting"}"#,
     printcolumn = r#"{"name":"Phase","type":"string","jsonPath":".status.phase"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Target","type":"integer","priority":1,"jsonPath":".status.target"}"#,
+    printcolumn = r#"{"name":"Sized by","type":"string","priority":1,"jsonPath":".status.sizedBy"}"#,
     printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
 )]
 #[x_kube(validation = Rule::new("!has(self.maxSize) || self.maxSize >= self.size")
     .message("spec.maxSize is below spec.size: raise maxSize or lower size"))]
 #[x_kube(validation = Rule::new("!has(self.podToken) || !self.podToken || (!self.reuse && self.claimsPerPod == 1)")
     .message("spec.podToken is for pods that serve one claim: drop it, or drop reuse and claimsPerPod"))]
+#[x_kube(validation = Rule::new("has(self.template) || has(self.templateRef)")
+    .message("spec.template is missing: add it, or spec.templateRef"))]
+#[x_kube(validation = Rule::new("!has(self.scaling) || !has(self.scaling.hpa) || (self.size >= 1 && !has(self.scaling.auto) && !has(self.scaling.perNode))")
+    .message("spec.scaling.hpa needs a size of at least 1, and excludes auto and perNode"))]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct PodPoolSpec {
     /// How many pods to keep. A claimed pod counts only if it will be reused.
@@ -105,9 +113,19 @@ pub struct PodPoolSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub claim_ttl: Option<String>,
 
-    /// A PodTemplateSpec. The API server checks it when a pod is made from it.
-    #[schemars(schema_with = "any_object")]
-    pub template: serde_json::Value,
+    /// Rules that set the pool's target, beside size.
+    pub scaling: Option<ScalingSpec>,
+
+    /// How idle pods are replaced when the template changes.
+    pub rollout: Option<Rollout>,
+
+    /// A PodTemplate or a Deployment in the pool's namespace, whose template is the pool's base.
+    pub template_ref: Option<TemplateRef>,
+
+    /// A PodTemplateSpec, or with templateRef the changes to its base. The API server checks it when a pod is made from it.
+    #[serde(default)]
+    #[schemars(schema_with = "any_object", skip_serializing_if = "Option::is_none")]
+    pub template: Option<serde_json::Value>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Serialize, JsonSchema)]
@@ -124,7 +142,7 @@ pub struct OverrideLimits {
     pub image_prefixes: Option<Vec<String>>,
 
     /// The most of each resource that a pod's containers may have together.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(schema_with = "any_object")]
     pub max_resources: BTreeMap<String, k8s_openapi::apimachinery::pkg::api::resource::Quantity>,
 }
@@ -134,7 +152,7 @@ fn one() -> i32 {
 }
 
 /// A template may use every field that the cluster knows, and a quantity may be a string or any number.
-fn any_object(_: &mut SchemaGenerator) -> Schema {
+pub(crate) fn any_object(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 
@@ -146,6 +164,11 @@ pub struct PodPoolStatus {
     pub observed_generation: i64,
     /// How many pods the pool is to keep.
     pub target: i32,
+    /// The rule that set the target: size, hpa, schedule/<name>, auto, perNode or maxSize.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub sized_by: String,
+    /// The part of the target that temporary requests add.
+    pub extra: Option<i32>,
     /// The pods that spec.size counts: idle and starting ones, and claimed ones that will be reused.
     pub replicas: i32,
     /// Selects the pods that spec.size counts.
@@ -162,7 +185,7 @@ pub struct PodPoolStatus {
     pub waiting: i32,
     /// Identifies the current template.
     pub revision: String,
-    /// Ready, Progressing and Degraded.
+    /// Ready, Progressing and Degraded, and where they apply TemplateResolved and AutoscalerReady.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
 }

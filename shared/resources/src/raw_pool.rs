@@ -20,7 +20,7 @@ pub struct RawPool {
 }
 
 /// Skips `managedFields`, which nests as deep as the spec.
-fn shallow<'de, D: Deserializer<'de>>(json: D) -> Result<ObjectMeta, D::Error> {
+pub(crate) fn shallow<'de, D: Deserializer<'de>>(json: D) -> Result<ObjectMeta, D::Error> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Meta {

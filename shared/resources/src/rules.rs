@@ -1,5 +1,7 @@
 //! The part of a pool's spec that says how claims may use its pods, checked.
 
+use std::ops::RangeInclusive;
+
 use serde_json::Value;
 use simmer_model::text::quoted;
 use simmer_model::{Millis, Quantity, key_pattern, metadata, names};
@@ -7,6 +9,7 @@ use simmer_protocol::internal::{KeyPatterns, Rules};
 use simmer_protocol::time::{self, LONGEST_SPAN};
 use simmer_protocol::v1::PlacementStrategy;
 
+use crate::merge::named;
 use crate::pool::{OverrideLimits, Placement};
 use crate::{Grant, Invalid, PodPoolSpec};
 
@@ -15,8 +18,9 @@ const MOST_CLAIMS_PER_POD: u32 = 1000;
 const MOST_ENTRIES: usize = 64;
 const LONGEST_ENTRY: usize = 320;
 
-pub fn check(spec: &PodPoolSpec) -> Result<Rules, Invalid> {
-    let claims_per_pod = count("claimsPerPod", spec.claims_per_pod, MOST_CLAIMS_PER_POD)?;
+/// With no template, what refers to it is left unchecked.
+pub fn check(spec: &PodPoolSpec, template: Option<&Value>) -> Result<Rules, Invalid> {
+    let claims_per_pod = count("claimsPerPod", spec.claims_per_pod, 1..=MOST_CLAIMS_PER_POD)?;
     let (reuse, pod_token) = (spec.reuse || claims_per_pod > 1, spec.pod_token == Some(true));
     if reuse && pod_token {
         let complaint = "is for pods that serve one claim: drop it, or drop reuse and claimsPerPod";
@@ -34,7 +38,7 @@ pub fn check(spec: &PodPoolSpec) -> Result<Rules, Invalid> {
     Ok(Rules {
         reuse,
         claims_per_pod,
-        max_uses: spec.max_uses.map(|n| count("maxUses", n, i32::MAX as u32)).transpose()?,
+        max_uses: spec.max_uses.map(|n| count("maxUses", n, 1..=i32::MAX as u32)).transpose()?,
         idle_timeout_ms: span("idleTimeout", &spec.idle_timeout)?,
         max_idle_age_ms: span("maxIdleAge", &spec.max_idle_age)?.filter(|age| *age > 0),
         pending_alarm_after_ms: span("pendingAlarmAfter", &spec.pending_alarm_after)?,
@@ -46,7 +50,7 @@ pub fn check(spec: &PodPoolSpec) -> Result<Rules, Invalid> {
         }
         .into(),
         pod_token,
-        shared_env: shared_env(spec)?,
+        shared_env: template.map(|it| shared_env(spec, it)).transpose()?.unwrap_or_default(),
         main_container: spec.main_container.clone().unwrap_or_default(),
         allow_overrides: grants.iter().map(Grant::to_string).collect(),
         image_prefixes: image_prefixes(&limits)?,
@@ -54,6 +58,7 @@ pub fn check(spec: &PodPoolSpec) -> Result<Rules, Invalid> {
         resize_in_place,
         allow_labels: key_patterns("allowLabels", &spec.allow_labels)?,
         allow_annotations: key_patterns("allowAnnotations", &spec.allow_annotations)?,
+        ..Rules::default()
     })
 }
 
@@ -68,9 +73,10 @@ pub fn span(field: &str, text: &Option<String>) -> Result<Option<Millis>, Invali
     })
 }
 
-fn count(field: &str, given: i32, most: u32) -> Result<u32, Invalid> {
-    u32::try_from(given).ok().filter(|count| (1..=most).contains(count)).ok_or_else(|| {
-        Invalid::new(format!("spec.{field}"), format!("({given}) must be from 1 to {most}"))
+pub fn count(field: &str, given: i32, range: RangeInclusive<u32>) -> Result<u32, Invalid> {
+    u32::try_from(given).ok().filter(|count| range.contains(count)).ok_or_else(|| {
+        let complaint = format!("({given}) must be from {} to {}", range.start(), range.end());
+        Invalid::new(format!("spec.{field}"), complaint)
     })
 }
 
@@ -95,8 +101,8 @@ fn entries<'a>(
     checked.collect()
 }
 
-fn shared_env(spec: &PodPoolSpec) -> Result<Vec<String>, Invalid> {
-    let containers = &spec.template["spec"]["containers"];
+fn shared_env(spec: &PodPoolSpec, template: &Value) -> Result<Vec<String>, Invalid> {
+    let containers = &template["spec"]["containers"];
     let main = match &spec.main_container {
         None => &containers[0],
         Some(name) => named(containers, name).ok_or_else(|| {
@@ -107,10 +113,6 @@ fn shared_env(spec: &PodPoolSpec) -> Result<Vec<String>, Invalid> {
     entries("sharedEnv", spec.shared_env.iter().flatten(), |name| {
         named(&main["env"], name).is_none().then(|| "add it to the main container's env".into())
     })
-}
-
-fn named<'a>(list: &'a Value, name: &str) -> Option<&'a Value> {
-    list.as_array()?.iter().find(|item| item["name"] == name)
 }
 
 fn image_prefixes(limits: &OverrideLimits) -> Result<Vec<String>, Invalid> {

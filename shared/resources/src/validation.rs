@@ -1,17 +1,15 @@
 //! Whether a pool's spec can be carried out.
 
 use serde_json::Value;
-use simmer_model::metadata::{PREFIX, Pairs};
-use simmer_model::text::quoted;
-use simmer_model::{Millis, digest, names};
+use simmer_model::{Millis, names};
 use simmer_protocol::internal::Rules;
 use simmer_protocol::v1::Error;
 
-use crate::{PodPoolSpec, rules};
+use crate::scaling::{self, Scaling};
+use crate::template::{self, MAX_TEMPLATE};
+use crate::{PodPoolSpec, Template, TemplateRef, rules};
 
 pub const MAX_SIZE: u32 = 1_000_000;
-/// The template is stored in the ledger and sent over NATS.
-const MAX_TEMPLATE: usize = 128 << 10;
 
 /// Protobuf readers stop at 100 levels, and each level of JSON takes three. A PodSpec has about 12.
 const MAX_DEPTH: usize = 28;
@@ -37,60 +35,70 @@ impl Invalid {
 }
 
 /// A spec that passed every check.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct ValidSpec {
     pub size: u32,
     pub max_size: Option<u32>,
     pub claim_ttl: Option<Millis>,
-    /// As JSON with sorted keys.
-    pub template: String,
     pub rules: Rules,
-    pub revision: String,
+    pub scaling: Scaling,
+    pub base: Option<TemplateRef>,
+    /// `None` while its base is missing.
+    pub template: Option<Template>,
 }
+
+/// Finds the template of a base, as JSON.
+pub type Bases<'a> = &'a dyn Fn(&TemplateRef) -> Option<&'a str>;
 
 impl ValidSpec {
     /// Checks a spec that is about to be applied. If it has no size, the stored
-    /// one stays, and only the API server can hold that against `maxSize`.
-    pub fn check_applied(spec: &Value) -> Result<(), Invalid> {
-        let mut spec = spec.clone();
-        spec.as_object_mut().map(|fields| fields.entry("size").or_insert(0.into()));
-        Self::new(&spec).map(drop)
+    /// one stays, and only the API server can hold that against the other fields.
+    pub fn check_applied(spec: &Value, bases: Bases<'_>) -> Result<Self, Invalid> {
+        let (mut spec, size) = (spec.clone(), u8::from(spec["scaling"]["hpa"].is_object()));
+        spec.as_object_mut().map(|fields| fields.entry("size").or_insert(size.into()));
+        Self::new(&spec, bases)
     }
 
-    pub fn new(spec: &Value) -> Result<Self, Invalid> {
+    pub fn new(spec: &Value, bases: Bases<'_>) -> Result<Self, Invalid> {
         if depth(spec) > MAX_DEPTH {
-            return Err(too_much());
+            return Err(too_much("spec"));
         }
-        let mut spec: PodPoolSpec = read("spec", spec)?;
+        let spec: PodPoolSpec = read("spec", spec)?;
         let (size, max_size) = check_sizes(&spec)?;
         let claim_ttl = rules::span("claimTtl", &spec.claim_ttl)?;
-        check_template(&spec.template)?;
-        let rules = rules::check(&spec)?;
-
-        spec.template.sort_all_objects();
-        let template = spec.template.to_string();
-        if template.len() > MAX_TEMPLATE {
-            let complaint =
-                format!("has {} bytes, and the limit is {MAX_TEMPLATE}", template.len());
-            return Err(Invalid::new("spec.template", complaint));
-        }
-        // These two rules change the pods that a template makes.
-        let token = format!("token for {}", rules.main_container);
-        let marks = [rules.reuse.then_some("reuse"), rules.pod_token.then_some(&token)];
-        let parts = [template.as_str()].into_iter().chain(marks.into_iter().flatten());
-        let revision = format!("{:010x}", digest(parts) >> 24);
-        Ok(Self { size, max_size, claim_ttl, template, rules, revision })
+        let template = whole_template(&spec, bases)?;
+        template.iter().try_for_each(template::check)?;
+        let mut rules = rules::check(&spec, template.as_ref())?;
+        spec.rollout.iter().try_for_each(|rollout| rollout.add_to(&mut rules))?;
+        let scaling;
+        (scaling, rules.per_node) = scaling::check(&spec)?;
+        let template = template.map(|template| Template::new(template, &rules)).transpose()?;
+        Ok(Self { size, max_size, claim_ttl, rules, scaling, base: spec.template_ref, template })
     }
+}
+
+fn whole_template(spec: &PodPoolSpec, bases: Bases<'_>) -> Result<Option<Value>, Invalid> {
+    let Some(base) = &spec.template_ref else {
+        let missing = || Invalid::new("spec.template", "is missing: add it, or spec.templateRef");
+        return spec.template.clone().map(Some).ok_or_else(missing);
+    };
+    names::object_name(&base.name, "name")
+        .map_err(|why| Invalid::new("spec.templateRef.name", format!("is not valid: {why}")))?;
+    let base = bases(base).map(|json| parse_spec(json).map_err(|_| too_much("spec.templateRef")));
+    Ok(base.transpose()?.map(|base| template::on_top_of(&base, spec.template.as_ref())))
 }
 
 /// A fact's spec, if it is small enough to work with.
 pub fn parse_spec(json: &str) -> Result<Value, Invalid> {
-    serde_json::from_str(json).ok().filter(|spec| depth(spec) <= MAX_DEPTH).ok_or_else(too_much)
+    serde_json::from_str(json)
+        .ok()
+        .filter(|spec| depth(spec) <= MAX_DEPTH)
+        .ok_or_else(|| too_much("spec"))
 }
 
-fn too_much() -> Invalid {
+fn too_much(field: &str) -> Invalid {
     Invalid::new(
-        "spec",
+        field,
         format!("is too large: keep it within {} KiB and {MAX_DEPTH} levels", MAX_TEMPLATE >> 10),
     )
 }
@@ -103,7 +111,10 @@ fn depth(value: &Value) -> usize {
     }
 }
 
-fn read<T: serde::de::DeserializeOwned>(field: &str, value: &Value) -> Result<T, Invalid> {
+pub(crate) fn read<T: serde::de::DeserializeOwned>(
+    field: &str,
+    value: &Value,
+) -> Result<T, Invalid> {
     serde_path_to_error::deserialize(value).map_err(|why| {
         let path = format!("{field}.{}", why.path());
         Invalid::new(path.trim_end_matches('.'), format!("is not valid: {}", why.inner()))
@@ -111,12 +122,7 @@ fn read<T: serde::de::DeserializeOwned>(field: &str, value: &Value) -> Result<T,
 }
 
 fn check_sizes(spec: &PodPoolSpec) -> Result<(u32, Option<u32>), Invalid> {
-    let Some(size) = u32::try_from(spec.size).ok().filter(|size| *size <= MAX_SIZE) else {
-        return Err(Invalid::new(
-            "spec.size",
-            format!("({}) must be from 0 to {MAX_SIZE}", spec.size),
-        ));
-    };
+    let size = rules::count("size", spec.size, 0..=MAX_SIZE)?;
     match spec.max_size {
         Some(max) if max < spec.size => {
             let complaint =
@@ -125,66 +131,6 @@ fn check_sizes(spec: &PodPoolSpec) -> Result<(u32, Option<u32>), Invalid> {
         }
         max => Ok((size, max.map(i32::unsigned_abs))),
     }
-}
-
-/// The parts of a template that Simmer itself reads or adds to.
-#[derive(serde::Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Template {
-    metadata: Option<TemplateMeta>,
-    spec: TemplateSpec,
-}
-
-#[derive(Default, serde::Deserialize)]
-#[serde(deny_unknown_fields)]
-struct TemplateMeta {
-    labels: Option<Pairs>,
-    annotations: Option<Pairs>,
-    /// kubectl prints it as null in every template that it generates.
-    #[serde(default, rename = "creationTimestamp")]
-    _creation_timestamp: (),
-}
-
-#[derive(serde::Deserialize)]
-struct TemplateSpec {
-    containers: Vec<serde_json::Map<String, Value>>,
-}
-
-fn check_template(template: &Value) -> Result<(), Invalid> {
-    // serde would read a list as the fields in their order.
-    for (path, part) in
-        [("", template), (".metadata", &template["metadata"]), (".spec", &template["spec"])]
-    {
-        if part.is_array() {
-            return Err(Invalid::new(
-                format!("spec.template{path}"),
-                "is a list: make it an object",
-            ));
-        }
-    }
-    let Template { metadata, spec } = read("spec.template", template)?;
-    if spec.containers.is_empty() {
-        return Err(Invalid::new("spec.template.spec.containers", "is empty: add a container"));
-    }
-    let metadata = metadata.unwrap_or_default();
-    let (labels, annotations) =
-        (metadata.labels.unwrap_or_default(), metadata.annotations.unwrap_or_default());
-    for (name, pairs) in [("labels", &labels), ("annotations", &annotations)] {
-        if let Some(key) = pairs.keys().find(|key| key.starts_with(PREFIX)) {
-            let complaint =
-                format!("has {}, but keys under {PREFIX} are Simmer's: use another", quoted(key));
-            return Err(Invalid::new(format!("spec.template.metadata.{name}"), complaint));
-        }
-    }
-    for (key, value) in &labels {
-        if let Err(why) = names::label_key(key).and_then(|()| names::label_value(value)) {
-            return Err(Invalid::new(
-                "spec.template.metadata.labels",
-                format!("is not valid: {why}"),
-            ));
-        }
-    }
-    Ok(())
 }
 
 #[cfg(test)]
@@ -197,7 +143,9 @@ mod tests {
         let mut spec =
             json!({"template": {"spec": {"containers": [{"name": "main", "image": "a"}]}}});
         spec.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
-        ValidSpec::new(&spec)
+        let base = r#"{"metadata": {"name": "n", "labels": {"app": "a", "tier": "t"}},
+            "spec": {"containers": [{"name": "main", "image": "base", "args": ["a"]}]}}"#;
+        ValidSpec::new(&spec, &|wanted| (wanted.name == "base").then_some(base))
     }
 
     fn with_metadata(metadata: Value) -> Value {
@@ -214,6 +162,7 @@ mod tests {
 
     #[test]
     fn each_fault_is_pinned_to_its_field() {
+        let schedule = |field: &str, value: &str| json!({"scaling": {"schedules": [{"start": "0 9 * * *", "duration": "1h", "size": 1, field: value}]}});
         let limits = |field: &str, value| json!({"overrideLimits": {field: value}});
         for (changes, field) in [
             (json!({"size": -1}), "spec.size"),
@@ -233,7 +182,30 @@ mod tests {
             (limits("imagePrefixes", json!(["a.io/*"])), "spec.overrideLimits.imagePrefixes"),
             (limits("maxResources", json!({"cpus": 1})), "spec.overrideLimits.maxResources"),
             (limits("maxResources", json!({"memory": "1GB"})), "spec.overrideLimits.maxResources"),
-            (json!({"scaling": {}}), "spec.scaling"),
+            (json!({"scalling": {}}), "spec.scalling"),
+            (json!({"template": null}), "spec.template"),
+            (json!({"templateRef": {"kind": "Pod", "name": "a"}}), "spec.templateRef.kind"),
+            (json!({"templateRef": {"kind": "Deployment", "name": "A"}}), "spec.templateRef.name"),
+            (json!({"rollout": {"maxSurge": 0}}), "spec.rollout.maxSurge"),
+            (json!({"rollout": {"maxUnavailable": "101%"}}), "spec.rollout.maxUnavailable"),
+            (json!({"scaling": {"hpa": {"maxReplicas": 2}, "auto": {}}}), "spec.scaling.hpa"),
+            (json!({"scaling": {"hpa": {"maxReplicas": 2}, "perNode": {}}}), "spec.scaling.hpa"),
+            (json!({"scaling": {"hpa": {"maxReplicas": 2}}, "size": 0}), "spec.size"),
+            (
+                json!({"scaling": {"hpa": {"maxReplicas": 2}}, "maxSize": 1}),
+                "spec.scaling.hpa.maxReplicas",
+            ),
+            (json!({"scaling": {"auto": {"warmTarget": 99}}}), "spec.scaling.auto.warmTarget"),
+            (json!({"scaling": {"auto": {"min": 3, "max": 2}}}), "spec.scaling.auto.max"),
+            (
+                json!({"scaling": {"perNode": {"selector": {"a": "b"}}}}),
+                "spec.scaling.perNode.selector",
+            ),
+            (schedule("start", "0 0 9 * * *"), "spec.scaling.schedules[0].start"),
+            (schedule("start", "61 9 * * *"), "spec.scaling.schedules[0].start"),
+            (schedule("start", "0 9 30 2 *"), "spec.scaling.schedules[0].start"),
+            (schedule("end", "0 9 * * *"), "spec.scaling.schedules[0].end"),
+            (schedule("timeZone", "Berlin"), "spec.scaling.schedules[0].timeZone"),
             (json!({"claimTtl": "soon"}), "spec.claimTtl"),
             (json!({"claimTtl": "1ns"}), "spec.claimTtl"),
             (json!({"template": {}}), "spec.template"),
@@ -274,26 +246,44 @@ mod tests {
         let revision = |container| {
             check(json!({"size": 7, "template": {"spec": {"containers": [container]}}}))
                 .unwrap()
+                .template
+                .unwrap()
                 .revision
         };
         assert_eq!(
             revision(json!({"image": "a", "name": "main"})),
-            check(json!({})).unwrap().revision
+            check(json!({})).unwrap().template.unwrap().revision
         );
         assert_ne!(
             revision(json!({"image": "b", "name": "main"})),
-            check(json!({})).unwrap().revision
+            check(json!({})).unwrap().template.unwrap().revision
         );
     }
 
     #[test]
     fn only_rules_that_change_a_pod_change_the_revision() {
-        let revision = |changes| check(changes).unwrap().revision;
+        let revision = |changes| check(changes).unwrap().template.unwrap().revision;
         let limits = json!({"maxResources": {"cpu": 0.5, "memory": "1Gi"}});
         let rules = json!({"allowOverrides": ["env"], "overrideLimits": limits, "maxUses": 3});
         assert_eq!(revision(rules), "9009384595", "an upgrade must not roll every pool");
         for changes in [json!({"claimsPerPod": 2}), json!({"podToken": true})] {
             assert_ne!(revision(changes), revision(json!({})));
         }
+    }
+
+    #[test]
+    fn a_pools_own_template_goes_on_top_of_its_base() {
+        let changes = json!({"metadata": {"labels": {"app": null}}, "spec": {"containers": [{"name": "main", "image": "own"}]}});
+        let on = |name: &str| {
+            let base = json!({"kind": "Deployment", "name": name});
+            check(json!({"templateRef": base, "template": changes, "mainContainer": "main"}))
+                .unwrap()
+                .template
+        };
+        assert_eq!(
+            on("base").unwrap().json,
+            r#"{"metadata":{"labels":{"tier":"t"}},"spec":{"containers":[{"args":["a"],"image":"own","name":"main"}]}}"#
+        );
+        assert_eq!(on("missing"), None);
     }
 }

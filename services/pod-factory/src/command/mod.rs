@@ -6,7 +6,7 @@ use prost::Message;
 use simmer_model::metadata::Metadata;
 use simmer_model::{ClaimId, Key, Millis, digest, names};
 use simmer_protocol::call::{check_namespace, check_pool_name};
-use simmer_protocol::internal::{RemoveTargetRequest, Target};
+use simmer_protocol::internal::{RemoveTargetRequest, ResizeTargetRequest, Target};
 use simmer_protocol::time::{self, DEFAULT_TIMEOUT, LONGEST_SPAN};
 use simmer_protocol::v1::{
     AcquireClaimRequest, DeletePodRequest, Error, GetClaimRequest, ListClaimsRequest, OnEmpty,
@@ -15,7 +15,7 @@ use simmer_protocol::v1::{
 };
 
 pub use self::metadata::{Part, check_amount};
-use crate::ledger::STEP_BYTES;
+use crate::ledger::LARGEST_TARGET;
 use crate::order::Wish;
 
 const LONGEST_SHARE_KEY: usize = 128;
@@ -36,6 +36,7 @@ pub enum Command {
     /// With a grace period in seconds.
     DeletePod(Key, Option<u32>),
     SetTarget(Box<Target>),
+    ResizeTarget(ResizeTargetRequest),
     RemoveTarget(RemoveTargetRequest),
 }
 
@@ -146,8 +147,7 @@ impl Command {
     pub fn set_target(target: Target) -> Result<Self, Error> {
         check_namespace(&target.namespace)?;
         check_pool_name("pool", &target.pool)?;
-        if target.encoded_len() > STEP_BYTES - 4096
-            || !crate::manifest::is_template(&target.template)
+        if target.encoded_len() > LARGEST_TARGET || !crate::manifest::is_template(&target.template)
         {
             return Err(Error::invalid(
                 "MALFORMED",

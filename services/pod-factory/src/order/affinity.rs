@@ -2,12 +2,12 @@
 
 use serde_json::{Value, json};
 use simmer_protocol::v1::{Error, Neighbors, NodeAffinityMode};
+use simmer_resources::merge::{items, merge};
 
-use super::merge::{items, merge};
 use super::{Wish, bad};
 
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
-const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+pub const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 /// Of each kind. The scheduler tries every term on every node.
 const MOST_TERMS: usize = 64;

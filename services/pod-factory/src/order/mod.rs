@@ -4,7 +4,6 @@
 //! the pool's template and holds it against the pool's rules.
 
 mod affinity;
-mod merge;
 mod permit;
 mod sizing;
 #[cfg(test)]
@@ -17,9 +16,9 @@ use serde_json::{Value, json};
 use simmer_model::text::quoted;
 use simmer_protocol::internal::OrderRecord;
 use simmer_protocol::v1::{Error, ErrorCode};
+use simmer_resources::merge::{items, merge, named};
 
-pub use self::merge::merge;
-use self::merge::{items, named};
+pub use self::affinity::{HOSTNAME, REQUIRED};
 pub use self::sizing::resources;
 pub use self::wish::Wish;
 use crate::blueprint::Blueprint;

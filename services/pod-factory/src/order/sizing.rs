@@ -6,8 +6,8 @@ use simmer_model::metadata::Pairs;
 use simmer_model::text::quoted;
 use simmer_protocol::internal::Size;
 use simmer_protocol::v1::Error;
+use simmer_resources::merge::{containers, merge, named};
 
-use super::merge::{containers, merge, named};
 use super::{Wish, bad, change_container, denied};
 
 const SIDES: [&str; 2] = ["requests", "limits"];

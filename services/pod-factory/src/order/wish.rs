@@ -10,8 +10,8 @@ use simmer_model::text::quoted;
 use simmer_model::{Quantity, names};
 use simmer_protocol::encoding::from_struct;
 use simmer_protocol::v1::{Error, Neighbors, Overrides, Resources};
+use simmer_resources::merge::{fields, items, merge, merge_keys, without_nulls};
 
-use super::merge::{fields, items, merge, merge_keys, without_nulls};
 use super::{bad, field};
 use crate::command::grace_seconds;
 

@@ -2,7 +2,7 @@
 
 use simmer_bus::{Listener, Request, Responder, Trace};
 use simmer_protocol::Call;
-use simmer_protocol::internal::{RemoveTargetRequest, Target};
+use simmer_protocol::internal::{RemoveTargetRequest, ResizeTargetRequest, Target};
 use simmer_protocol::v1::{
     AcquireClaimRequest, DeletePodRequest, Error, GetClaimRequest, ListClaimsRequest,
     ReleaseClaimRequest, RenewClaimRequest, UpdateClaimRequest,
@@ -125,6 +125,7 @@ fn read(request: &mut Request) -> Result<Command, Error> {
         GetClaimRequest::VERB => Command::get(request.namespace()?, request.decode()?),
         ListClaimsRequest::VERB => Command::list(request.namespace()?, request.decode()?),
         Target::VERB => Command::set_target(request.decode_internal()?),
+        ResizeTargetRequest::VERB => request.decode_internal().map(Command::ResizeTarget),
         RemoveTargetRequest::VERB => request.decode_internal().map(Command::RemoveTarget),
         _ => Err(request.unknown_verb()),
     }

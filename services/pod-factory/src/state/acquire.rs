@@ -71,13 +71,22 @@ impl<C: Caller> Factory<'_, C> {
         };
         let supply = self.supply_for_newcomer(&pool_key, &record, order.as_ref());
         let warm = supply.as_ref().is_some_and(|supply| self.is_warm(supply));
+        let waiting = pool.queue.len();
+        // More warm pods would not help a claim whose pod is made to order.
+        if let Some(pool) = self
+            .pools
+            .get_mut(&pool_key)
+            .filter(|_| order.as_ref().is_none_or(|it| it.resize.is_some()))
+        {
+            pool.meter.note_claim(warm);
+            self.schedule.mark(&pool_key);
+        }
         if !warm && fail_on_empty {
             let wanted = if order.is_some() { " that fits the overrides" } else { "" };
             let message = format!("pool {} has no warm pod{wanted}", pool_key.name);
             return Err(Error::new(ErrorCode::ResourceExhausted, "POOL_EMPTY", message));
         }
-        if supply.is_none() && pool.queue.len() >= self.limits.waiting {
-            let waiting = pool.queue.len();
+        if supply.is_none() && waiting >= self.limits.waiting {
             let message = format!("{waiting} claims already wait for pool {}", pool_key.name);
             return Err(Error::new(ErrorCode::ResourceExhausted, "QUEUE_FULL", message));
         }

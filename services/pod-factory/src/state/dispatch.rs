@@ -9,7 +9,7 @@ use super::pods::Need;
 use super::{Caller, Factory};
 use crate::agenda::Lane;
 use crate::job::{Job, Work};
-use crate::manifest::{self, Design};
+use crate::manifest::{self, Design, Site};
 use crate::order;
 use crate::stock::{Revision, Shelf};
 
@@ -36,9 +36,9 @@ impl<C: Caller> Factory<'_, C> {
         let record = &self.pods.get(&key)?.record;
         let uid = record.uid.clone();
         let work = match self.need(&key) {
-            Need::Create if lane == Lane::Orders => {
-                self.ordered_pod(&key, record).map(Work::Create)
-            }
+            Need::Create if lane == Lane::Orders => self
+                .own_design(&key, record)
+                .map(|it| Work::Create(self.manifest(&key, record, it))),
             Need::Confirm => Some(Work::Confirm { uid }),
             Need::Resize => self.resize_patch(&key, &uid).map(Work::Resize),
             Need::Patch => {
@@ -86,14 +86,22 @@ impl<C: Caller> Factory<'_, C> {
         Some(json!({"metadata": {"uid": uid}, "spec": {"containers": [main]}}))
     }
 
-    fn ordered_pod(&self, key: &Key, record: &PodRecord) -> Option<Value> {
-        let (_, order) = self.order_for(key)?;
-        let design = Design {
-            template: serde_json::from_str(&order.template).ok()?,
-            namespace_uid: &order.namespace_uid,
-            checkers: [&order.main_container, &order.runtime_container],
-        };
-        Some(self.manifest(key, record, design))
+    fn own_design(&self, key: &Key, record: &PodRecord) -> Option<Design<'_>> {
+        if let Some((_, order)) = self.order_for(key) {
+            return Some(Design {
+                template: serde_json::from_str(&order.template).ok()?,
+                namespace_uid: &order.namespace_uid,
+                checkers: [&order.main_container, &order.runtime_container],
+                site: Site::Anywhere,
+            });
+        }
+        let fallback = self.fallback_for(key, record)?;
+        Some(Design {
+            template: serde_json::from_str(&fallback.template).ok()?,
+            namespace_uid: &self.blueprint(key, &record.pool)?.target.namespace_uid,
+            checkers: [&fallback.main_container, ""],
+            site: Site::Spread,
+        })
     }
 
     /// Every create of a pod bears its birth stamp, by which it is known, even if its claim has changed since.
@@ -125,12 +133,14 @@ impl<C: Caller> Factory<'_, C> {
         (pod.busy, pod.touched_at, pod.created_at) = (true, self.now, Some(self.now));
         pool.creates_in_flight += 1;
         let trace = pool.queue.iter().next_back().map(|(_, place)| place.trace.clone());
+        let record = &self.pods.get(&key)?.record;
         let design = Design {
             template: blueprint.template.clone(),
             namespace_uid: &blueprint.target.namespace_uid,
             checkers: [blueprint.main_container(), ""],
+            site: if record.node.is_empty() { Site::Spread } else { Site::Node(&record.node) },
         };
-        let work = Work::Create(self.manifest(&key, &self.pods.get(&key)?.record, design));
+        let work = Work::Create(self.manifest(&key, record, design));
         self.queue_creates(pool_key, since);
         Some(Job { pod: key, lane, work, trace: trace.unwrap_or_default(), overridden: false })
     }

@@ -15,15 +15,18 @@ mod holders;
 mod labels;
 mod orders;
 mod outcomes;
+mod per_node;
 mod pods;
 mod pools;
 mod reports;
 mod retirement;
+mod rollout;
 mod shelving;
 mod supply;
 mod tending;
 #[cfg(test)]
 mod tests;
+mod traffic;
 mod trust;
 mod update;
 
@@ -96,6 +99,8 @@ pub struct Factory<'a, C> {
     view: &'a mut View,
     limits: Limits,
     rng: fastrand::Rng,
+    /// Tells this term's counts from another's.
+    epoch: u64,
     now: Millis,
     /// Since when holders have surely been able to renew.
     reachable_since: Millis,
@@ -129,6 +134,7 @@ impl<'a, C: Caller> Factory<'a, C> {
             view,
             limits,
             rng: fastrand::Rng::with_seed(seed),
+            epoch: seed,
             now,
             backlog: false,
             reachable_since: now,
@@ -155,6 +161,9 @@ impl<'a, C: Caller> Factory<'a, C> {
             replies: Vec::new(),
             events: Vec::new(),
         };
+        for (key, fallback) in ledger.fallbacks {
+            factory.pools.entry(key).or_default().rollout.fallback = Some(fallback);
+        }
         let mut waiting = Vec::new();
         for (key, record) in &factory.claims {
             factory.claim_timers.set(key, endings::due(record));
@@ -198,6 +207,7 @@ impl<'a, C: Caller> Factory<'a, C> {
             Command::Get(key) => self.get(&key).map(Answer::Claim),
             Command::List(after, filter) => Ok(Answer::Page(self.list(&after, &filter))),
             Command::SetTarget(target) => self.set_target(*target).map(Answer::Report),
+            Command::ResizeTarget(request) => self.resize_target(request).map(Answer::Report),
             Command::RemoveTarget(request) => self.remove_target(&request).map(Answer::Report),
         };
         self.replies.push((caller, answer));

@@ -44,11 +44,12 @@ pub(super) struct Pod {
     pub inherited: bool,
     /// When this term created it.
     pub created_at: Option<Millis>,
+    pub was_ready: bool,
     /// The last create or sighting.
     pub touched_at: Millis,
 }
 
-/// The next thing that a pod needs. Its create is its pool's business, unless it is made to order.
+/// The next thing that a pod needs. Its create is its pool's business, unless it has another template than its pool.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Need {
     Create,
@@ -240,7 +241,11 @@ impl<C: Caller> Factory<'_, C> {
         if pod.in_doubt || (suspect && self.now >= pod.settled_until) {
             from(0, Need::Confirm)
         } else if uid.is_empty() {
-            if pod.record.overridden { from(0, Need::Create) } else { Need::Wait(None) }
+            if pod.record.overridden || self.fallback_for(key, &pod.record).is_some() {
+                from(0, Need::Create)
+            } else {
+                Need::Wait(None)
+            }
         } else if pod.record.resize_until_ms.is_some() && !pod.resize_sent {
             from(0, Need::Resize)
         } else if !self.is_labeled(key) {

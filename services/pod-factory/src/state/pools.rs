@@ -3,9 +3,13 @@
 use std::sync::Arc;
 
 use simmer_model::{Backoff, Key, Millis};
-use simmer_protocol::internal::{Cause, PoolReport, RemoveTargetRequest, Target};
+use simmer_protocol::internal::{
+    Cause, FallbackRecord, PoolReport, RemoveTargetRequest, ResizeTargetRequest, Target,
+};
 use simmer_protocol::v1::{Error, ErrorCode};
 
+use super::rollout::Rollout;
+use super::traffic::Meter;
 use super::{Caller, Factory};
 use crate::agenda::Lane;
 use crate::blueprint::Blueprint;
@@ -25,6 +29,10 @@ pub(super) struct Pool {
     pub refusals: Trouble,
     /// Idle pods that went in their infancy.
     pub deaths: Trouble,
+    pub rollout: Rollout,
+    pub meter: Meter,
+    /// If it keeps a pod on each node: how many nodes that was, and when.
+    pub nodes: Option<(u32, Millis)>,
 }
 
 #[derive(Debug, Default)]
@@ -57,7 +65,18 @@ impl Pool {
         self.blueprint.as_ref().is_some_and(|blueprint| blueprint.rules.reuse)
     }
 
-    fn max_size(&self) -> Option<u32> {
+    pub fn size(&self) -> u32 {
+        match &self.blueprint {
+            Some(blueprint) if blueprint.nodes.is_none() => blueprint.target.size,
+            _ => self.nodes.map_or(0, |(count, _)| count),
+        }
+    }
+
+    pub fn is_per_node(&self) -> bool {
+        self.blueprint.as_ref().is_some_and(|blueprint| blueprint.nodes.is_some())
+    }
+
+    pub fn max_size(&self) -> Option<u32> {
         self.target().map_or(Some(0), |target| target.max_size)
     }
 
@@ -69,7 +88,8 @@ impl Pool {
 
     /// How many other pods `maxSize` leaves room for.
     pub fn room(&self) -> u32 {
-        self.max_size().map_or(u32::MAX, |max| max.saturating_sub(self.taken()))
+        let room = self.max_size().map_or(u32::MAX, |max| max.saturating_sub(self.taken()));
+        if self.is_per_node() { room.min(self.size().saturating_sub(self.reused())) } else { room }
     }
 
     pub fn is_over_max(&self) -> bool {
@@ -91,13 +111,13 @@ impl Pool {
     /// The pool as the plan for its fresh pods sees it.
     pub fn census(&self) -> Census {
         let (current, old) = (Revision::Is(self.revision()), Revision::Not(self.revision()));
-        let size = self.target().map_or(0, |target| target.size);
+        let (size, demand) = (self.size(), if self.is_per_node() { 0 } else { self.demand() });
         let old_returned = self.stock.count(Shelf::RETURNED, old);
         // A pod that is claimed still counts in a reuse pool, so a claim that waits adds
         // to the size only once the pods that the size calls for are spoken for.
         let (size, waiting, old_usable) = match self.reuses() {
-            true => (size.saturating_sub(self.reused()).max(self.demand()), 0, old_returned),
-            false => (size, self.demand(), 0),
+            true => (size.saturating_sub(self.reused()).max(demand), 0, old_returned),
+            false => (size, demand, 0),
         };
         Census {
             size,
@@ -108,6 +128,8 @@ impl Pool {
             unready: self.stock.count(Shelf::UNREADY, current),
             old_ready: self.stock.count(Shelf::WARM, old) + old_usable,
             old_unready: self.stock.count(Shelf::UNREADY, old) + old_returned - old_usable,
+            pace: self.blueprint.as_ref().map(|it| it.pace()).unwrap_or_default(),
+            falls_back: self.falls_back(),
         }
     }
 
@@ -128,20 +150,40 @@ impl<C: Caller> Factory<'_, C> {
         let key = Key::new(&target.namespace, &target.pool);
         let pool = self.pools.entry(key.clone()).or_default();
         let stored = pool.target().filter(|stored| stored.uid == target.uid);
-        if stored.is_none_or(|stored| stored.generation <= target.generation && *stored != target) {
-            let is_new = stored.is_none() || pool.revision() != target.revision;
+        let is_later = |stored: &Target| {
+            stored.generation <= target.generation
+                && (stored.term, stored.sequence) <= (target.term, target.sequence)
+                && *stored != target
+        };
+        if stored.is_none_or(is_later) {
+            let is_another = stored.is_none();
+            let is_new = is_another || pool.revision() != target.revision;
             let bears_on_pods = is_new || stored.is_some_and(|stored| stored.rules != target.rules);
             if is_new {
                 (pool.refusals, pool.deaths) = Default::default();
+                self.begin_rollout(&key, &target.revision, is_another);
             }
             self.journal.put(&key, &target);
-            pool.blueprint = Some(Arc::new(Blueprint::new(target)));
+            self.pools.entry(key.clone()).or_default().blueprint =
+                Some(Arc::new(Blueprint::new(target)));
             if bears_on_pods {
                 self.review_pods(&key);
             }
             self.pool_changed(&key);
         }
         Ok(self.report(&key).unwrap_or_default())
+    }
+
+    pub(super) fn resize_target(
+        &mut self,
+        request: ResizeTargetRequest,
+    ) -> Result<PoolReport, Error> {
+        let ResizeTargetRequest { namespace, pool, uid, term, sequence, sizing } = request;
+        let key = Key::new(namespace, pool);
+        let stored = self.pools.get(&key).and_then(Pool::target).filter(|stored| stored.uid == uid);
+        let stored = stored.ok_or_else(|| Error::pool_not_found(&key))?.clone();
+        let size = sizing.as_ref().ok_or_else(|| Error::missing("sizing"))?.size;
+        self.set_target(Target { size, sizing, term, sequence, ..stored })
     }
 
     pub(super) fn remove_target(
@@ -153,6 +195,10 @@ impl<C: Caller> Factory<'_, C> {
         let pool = self.pools.get_mut(&key);
         if pool.and_then(|it| it.blueprint.take_if(|it| it.target.uid == request.uid)).is_some() {
             self.journal.delete::<Target>(&key);
+            self.journal.delete::<FallbackRecord>(&key);
+            self.pools
+                .entry(key.clone())
+                .and_modify(|pool| (pool.rollout, pool.nodes) = Default::default());
             self.review_pods(&key);
             self.pool_changed(&key);
         }

@@ -6,7 +6,7 @@ use simmer_model::{Key, Millis};
 use simmer_protocol::internal::{Cause, PoolReport};
 
 use super::{Caller, Factory};
-use crate::stock::{AGED, Revision, Shelf};
+use crate::stock::{Revision, Shelf};
 
 /// Changes are reported at most this often.
 const PACE: Millis = 50;
@@ -48,7 +48,12 @@ impl<C: Caller> Factory<'_, C> {
 
     pub(super) fn report(&self, key: &Key) -> Option<PoolReport> {
         let pool = self.pools.get(key)?;
-        let (target, census) = (pool.target()?, pool.census());
+        let (target, stall) = (pool.target()?, self.stall(key));
+        let busy = if pool.reuses() {
+            pool.stock.count(&[Shelf::Shared, Shelf::Cleaning], Revision::Any) + pool.demand()
+        } else {
+            0
+        };
         let count = |shelves| pool.stock.count(shelves, Revision::Any);
         let room = target.max_size.map(|max| max.saturating_sub(count(&[Shelf::Claimed])));
         let distrust = self.distrust().map(|why| Cause::new("LEDGER_DISTRUSTED", why));
@@ -58,18 +63,21 @@ impl<C: Caller> Factory<'_, C> {
             uid: target.uid.clone(),
             generation: target.generation,
             revision: target.revision.clone(),
-            target: target.size,
-            reachable: target.size.min(room.unwrap_or(u32::MAX)),
+            target: pool.size(),
+            reachable: pool.size().min(room.unwrap_or(u32::MAX)),
             idle: count(Shelf::WARM) + count(&[Shelf::Used]),
             starting: count(&[Shelf::Starting, Shelf::Stuck, Shelf::Doubtful, Shelf::Resting]),
             claimed: count(Shelf::HELD),
             reuse: pool.reuses(),
             shared: count(&[Shelf::Shared, Shelf::Cleaning]),
-            outdated: census.old_ready + census.old_unready
-                - pool.stock.count(Shelf::IDLE, Revision::Is(AGED)),
+            outdated: pool.outdated(),
             waiting: pool.queue.len() as u32,
-            obstacle: distrust.or_else(|| self.obstacle(key)),
-            counted: self.view.age(self.now).is_some(),
+            stalled: distrust.is_none() && stall.is_some(),
+            obstacle: distrust.or(stall).or_else(|| self.obstacle(key)),
+            sizing: target.sizing.clone(),
+            traffic: Some(pool.meter.read(self.epoch, busy)),
+            counted: self.view.age(self.now).is_some()
+                && (pool.nodes.is_some() || !pool.is_per_node()),
         })
     }
 }

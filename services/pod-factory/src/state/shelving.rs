@@ -19,8 +19,20 @@ impl<C: Caller> Factory<'_, C> {
         let filing = self.pods.get(key).and_then(|pod| self.filing(key, pod));
         let Some(pod) = self.pods.get_mut(key).filter(|pod| pod.filing != filing) else { return };
         let pool_key = key.sibling(&pod.record.pool);
-        let stock = &mut self.pools.entry(pool_key.clone()).or_default().stock;
-        stock.refile(&key.name, pod.filing.as_ref(), filing.as_ref());
+        let pool = self.pools.entry(pool_key.clone()).or_default();
+        pool.stock.refile(&key.name, pod.filing.as_ref(), filing.as_ref());
+        if filing
+            .as_ref()
+            .and_then(|it| it.opening.as_ref())
+            .is_some_and(|it| it.grade <= Grade::Reluctant)
+        {
+            pool.rollout.is_proven |= pod.record.revision == pool.revision();
+            if let Some(at) =
+                pod.created_at.filter(|_| !std::mem::replace(&mut pod.was_ready, true))
+            {
+                pool.meter.note_start(self.now - at);
+            }
+        }
         pod.filing = filing;
         self.pool_changed(&pool_key);
     }
@@ -29,7 +41,7 @@ impl<C: Caller> Factory<'_, C> {
     pub(super) fn given_up_at(&self, key: &Key) -> Option<Millis> {
         let Pod { record, filing, .. } = self.pods.get(key)?;
         filing.as_ref().filter(|filing| filing.shelf == Shelf::Resting)?;
-        let may_return = self.blueprint(key, &record.pool).is_some_and(|it| it.reuses(record.uses));
+        let may_return = is_open(record, self.blueprint(key, &record.pool));
         Some(if may_return { record.released_ms + LONGEST_REST } else { self.now })
     }
 
@@ -47,7 +59,8 @@ impl<C: Caller> Factory<'_, C> {
             Standing::Reluctant => Some(Grade::Reluctant),
             _ => None,
         };
-        let is_open = record.reusable && blueprint.is_some_and(|it| it.reuses(record.uses));
+        let is_open = is_open(record, blueprint);
+        let is_hidden = blueprint.is_some_and(|it| !it.serves(&record.revision));
         let (shelf, grade) = match record.state() {
             PodState::Retired if record.keep_until_ms.is_some() => (Shelf::Kept, None),
             PodState::Retired | PodState::Unspecified => return None,
@@ -63,6 +76,7 @@ impl<C: Caller> Factory<'_, C> {
                 (Shelf::Shared, ready.or(is_awaited.then_some(Grade::Starting)))
             }
             PodState::Idle if record.uid.is_empty() => (Shelf::Unborn, None),
+            PodState::Idle if record.uses == 0 && is_hidden => (Shelf::Doubtful, None),
             PodState::Idle if record.uses == 0 => (fresh_shelf(standing), ready),
             PodState::Idle if !is_open || ready.is_none() => (Shelf::Resting, None),
             PodState::Idle if self.is_labeled(key) => (Shelf::Used, ready),
@@ -83,6 +97,12 @@ impl<C: Caller> Factory<'_, C> {
             opening: grade.map(|grade| Opening { share_key, grade }),
         })
     }
+}
+
+/// Whether a pod that has had a claim may get another.
+fn is_open(record: &PodRecord, blueprint: Option<&Blueprint>) -> bool {
+    record.reusable
+        && blueprint.is_some_and(|it| it.reuses(record.uses) && it.serves(&record.revision))
 }
 
 /// When a pod that may serve further claims is due for replacement. One of an older template already is.

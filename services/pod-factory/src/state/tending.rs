@@ -13,7 +13,7 @@ use crate::stock::plan::Plan;
 use crate::stock::{Revision, Shelf};
 
 /// Pods are named only this far ahead of their creates, so a refused pool stays small in the ledger.
-const MOST_UNBORN: u32 = 32;
+pub(super) const MOST_UNBORN: u32 = 32;
 /// An idle pod that goes within this time of its create says something about its template.
 const INFANCY: Millis = 30_000;
 
@@ -30,24 +30,15 @@ impl<C: Caller> Factory<'_, C> {
                 ending(ClaimState::Failed, Cause::new("POOL_DELETED", "its pool was deleted"));
             return self.end(&key.sibling(&place.claim), ending, Parting::Clean);
         }
-        let plan = pool.census().plan();
-        let mut wake = match self.surplus(key, pool, plan) {
-            Some((at, pod)) if at <= self.now => return self.retire(&pod),
-            later => later.map(|(at, _)| at),
-        };
-        let unborn = pool.stock.count(&[Shelf::Unborn], Revision::Any);
-        if let Some(blueprint) =
-            pool.blueprint.as_ref().filter(|_| plan.create > 0 && unborn < MOST_UNBORN)
-        {
-            let record = PodRecord {
-                revision: blueprint.target.revision.clone(),
-                reusable: blueprint.rules.reuse,
-                has_token: blueprint.rules.pod_token,
-                ..PodRecord::default()
-            };
-            return drop(self.name_pod(key, record));
+        let is_per_node = pool.is_per_node();
+        let deadline = self.check_rollout(key);
+        let next = if is_per_node { self.tend_nodes(key) } else { self.tend_stock(key) };
+        if next == Some(self.now) {
+            return;
         }
+        let mut wake = next.into_iter().chain(deadline).min();
         let Some(pool) = self.pools.get_mut(key) else { return };
+        let unborn = pool.stock.count(&[Shelf::Unborn], Revision::Is(pool.revision()));
         if unborn == 0 {
             pool.refusals = Trouble::default();
             if pool.blueprint.is_none() && pool.stock.is_empty() && pool.creates_in_flight == 0 {
@@ -59,6 +50,38 @@ impl<C: Caller> Factory<'_, C> {
             self.queue_creates(key, self.now);
         }
         self.pool_timers.set(key, wake);
+    }
+
+    /// Makes or gives up one pod. Returns when there may be more to do, which is now if it did.
+    fn tend_stock(&mut self, key: &Key) -> Option<Millis> {
+        let pool = self.pools.get(key)?;
+        let (plan, current) = (pool.census().plan(), pool.revision());
+        let may_name = |revision| pool.stock.count(&[Shelf::Unborn], revision) < MOST_UNBORN;
+        match self.surplus(key, pool, plan) {
+            Some((at, pod)) if at <= self.now => self.retire(&pod),
+            _ if plan.create > 0 && may_name(Revision::Is(current)) => {
+                self.name_stock(key, None, String::new())
+            }
+            _ if plan.create_old > 0 && may_name(Revision::Not(current)) => {
+                let revision = pool.rollout.fallback.as_ref()?.revision.clone();
+                self.name_stock(key, Some(revision), String::new());
+            }
+            later => return later.map(|(at, _)| at),
+        }
+        Some(self.now)
+    }
+
+    /// Names an idle pod, of the current template unless `revision` is given.
+    pub(super) fn name_stock(&mut self, key: &Key, revision: Option<String>, node: String) {
+        let Some(blueprint) = self.blueprint(key, &key.name) else { return };
+        let record = PodRecord {
+            revision: revision.unwrap_or_else(|| blueprint.target.revision.clone()),
+            reusable: blueprint.rules.reuse,
+            has_token: blueprint.rules.pod_token,
+            node,
+            ..PodRecord::default()
+        };
+        self.name_pod(key, record);
     }
 
     /// The next pod that the pool should give up, and when.
@@ -85,7 +108,7 @@ impl<C: Caller> Factory<'_, C> {
         }
         let fresh = if plan.retire > 0 { Shelf::FRESH } else { &[] };
         let mut shelves = Vec::from_iter(fresh.chunks(1));
-        if pool.reused() > pool.target()?.size {
+        if pool.reused() > pool.size() {
             shelves.push(&[Shelf::Resting]);
             // One that is being cleaned will be here in a moment.
             shelves.push(&[Shelf::Used]);
@@ -146,6 +169,10 @@ impl<C: Caller> Factory<'_, C> {
     pub(super) fn why_short(&self, key: &Key) -> Option<Cause> {
         self.obstacle(key).or_else(|| {
             let pool = self.pools.get(key)?;
+            if pool.is_per_node() {
+                let message = format!("the pool keeps one pod on each of {} nodes", pool.size());
+                return Some(Cause::new("POOL_FULL", message));
+            }
             let full = pool
                 .target()?
                 .max_size

@@ -2,6 +2,7 @@
 
 pub mod company;
 pub mod offers;
+pub mod per_node;
 pub mod plan;
 pub mod queue;
 
@@ -21,7 +22,7 @@ pub enum Shelf {
     Starting,
     /// Not ready, and Kubernetes says why.
     Stuck,
-    /// Probably gone, finished or on a bad node.
+    /// Probably gone, finished, on a bad node, or of a template that is not served.
     Doubtful,
     /// Named in the ledger, and not known to exist.
     Unborn,

@@ -1,76 +1,147 @@
-//! What the pool-manager knows of each pool, and the next thing to do for it. No I/O.
+//! What the pool-manager knows of all pools, and which needs something next. No I/O.
+
+pub mod hpa;
+pub mod memory;
+mod progress;
+mod sizing;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashMap;
 
+use serde_json::Value;
 use simmer_model::mirror::Update;
-use simmer_model::{Backoff, Key, Millis, Mirror, Timers};
+use simmer_model::{Key, Millis, Mirror, Timers};
 use simmer_protocol::facts::Fact;
-use simmer_protocol::internal::{PoolFact, PoolReport, RemoveTargetRequest, Target};
-use simmer_protocol::v1;
-use simmer_resources::{Invalid, PodPoolStatus, ValidSpec, parse_spec};
+use simmer_protocol::internal::{
+    AutoRecord, AutoscalerFact, DeploymentFact, ExtraRecord, PodTemplateFact, PoolFact, PoolReport,
+};
+use simmer_protocol::v1::{self, Error};
+use simmer_resources::{BaseKind, Invalid, TemplateRef, ValidSpec, parse_spec};
+use simmer_store::Records;
 
+use self::memory::{Memory, Stored, auto_path, extra_path};
+pub use self::progress::Action;
+use self::progress::{Progress, REPORT_LIFE};
 use crate::status;
 
-/// A busy pool's status is written no more often than this.
-const STATUS_PACE: Millis = 500;
-/// The pod-factory reports every pool every 2 s. One that it stops reporting is sent again.
-const REPORT_LIFE: Millis = 6000;
-/// A pod-factory that comes back should not wait long for its targets.
-const LONGEST_PAUSE: Millis = 2000;
+/// What a pool has learned is saved this often, while it has claims.
+const SAVE_PACE: Millis = 5000;
+/// A watcher that lags may not show a pool yet, so a new term keeps the records of any this long.
+const GRACE: Millis = 60_000;
 
-#[derive(Debug, PartialEq)]
-pub enum Action {
-    /// The namespace's UID is still to be filled in.
-    SendTarget(Box<Target>),
-    WriteStatus(Box<PoolFact>, PodPoolStatus),
-    /// To be sent only if a live GET shows the pool gone.
-    RemoveTarget(RemoveTargetRequest),
+pub enum News {
+    Pools(Vec<Update<PoolFact>>),
+    PodTemplates(Vec<Update<PodTemplateFact>>),
+    Deployments(Vec<Update<DeploymentFact>>),
+    Autoscalers(Vec<Update<AutoscalerFact>>),
 }
 
 #[derive(Default)]
 pub struct Pools {
     pub mirror: Mirror<PoolFact>,
+    pod_templates: Mirror<PodTemplateFact>,
+    deployments: Mirror<DeploymentFact>,
+    autoscalers: Mirror<AutoscalerFact>,
+    pub memory: Memory,
     term: i64,
+    term_began: Millis,
+    sequence: u64,
     progress: HashMap<Key, Progress>,
     due: Timers<Key>,
-}
-
-#[derive(Default)]
-struct Progress {
-    report: Option<PoolReport>,
-    reported_at: Millis,
-    /// The UID and generation that the pod-factory acknowledged in this term.
-    sent: Option<(String, i64)>,
-    /// One action runs at a time for a pool.
-    busy: bool,
-    target_backoff: Backoff,
-    target_after: Millis,
-    status_backoff: Backoff,
-    status_after: Millis,
-}
-
-pub fn validate(fact: &PoolFact) -> Result<ValidSpec, Invalid> {
-    ValidSpec::new(&parse_spec(&fact.spec)?)
+    /// When to work a size out again, which is far more often and far cheaper than the rest.
+    ticks: Timers<Key>,
 }
 
 impl Pools {
-    pub fn begin_term(&mut self, term: i64, now: Millis) {
-        self.term = term;
-        self.progress.clear();
+    pub fn begin_term(&mut self, term: i64, records: &Records, now: Millis) {
+        (self.term, self.term_began) = (term, now);
+        (self.progress, self.memory, self.ticks) = Default::default();
+        for (key, stored) in records.iter().filter_map(|(path, bytes)| memory::read(path, bytes)) {
+            self.due.set(&key, Some(now));
+            let progress = self.progress.entry(key).or_default();
+            match stored {
+                Stored::Auto(record) => {
+                    (progress.uid, progress.demand.inherited) = (record.pool_uid, record.learned);
+                    progress.saved = Some(Default::default());
+                }
+                Stored::Extra(id, record) => {
+                    progress.uid.clone_from(&record.pool_uid);
+                    progress.demand.extras.insert(id, record);
+                }
+            }
+        }
         self.mirror.iter().for_each(|(key, _)| self.due.set(key, Some(now)));
     }
 
-    pub fn see(&mut self, update: Update<PoolFact>, now: Millis) {
-        for key in self.mirror.apply(update, now) {
-            // A standby runs no actions, so it must not keep timers for pools that are gone.
-            let known = self.mirror.get(&key).is_some() || self.progress.contains_key(&key);
-            self.due.set(&key, known.then_some(now));
+    pub fn see(&mut self, news: News, now: Millis) {
+        fn apply<F: Fact>(
+            mirror: &mut Mirror<F>,
+            updates: Vec<Update<F>>,
+            now: Millis,
+        ) -> Vec<Key> {
+            updates.into_iter().flat_map(|update| mirror.apply(update, now)).collect()
         }
+        let (changed, kind) = match news {
+            News::Pools(updates) => {
+                for key in apply(&mut self.mirror, updates, now) {
+                    // A standby runs no actions, so it must not keep timers for pools that are gone.
+                    let known = self.mirror.get(&key).is_some() || self.progress.contains_key(&key);
+                    self.due.set(&key, known.then_some(now));
+                }
+                return;
+            }
+            News::PodTemplates(all) => {
+                (apply(&mut self.pod_templates, all, now), Some(BaseKind::PodTemplate))
+            }
+            News::Deployments(all) => {
+                (apply(&mut self.deployments, all, now), Some(BaseKind::Deployment))
+            }
+            News::Autoscalers(all) => (apply(&mut self.autoscalers, all, now), None),
+        };
+        for other in changed {
+            for (key, _) in self.mirror.after(&other.sibling("")) {
+                let Some(progress) = self.progress.get_mut(key) else { continue };
+                let base = kind.map(|kind| TemplateRef { kind, name: other.name.clone() });
+                let (is_based_on_it, scales) = match progress.valid_spec() {
+                    Some(spec) => (base.is_some() && spec.base == base, spec.scaling.hpa.is_some()),
+                    None => (base.is_some(), false),
+                };
+                if is_based_on_it {
+                    progress.spec = None;
+                }
+                if is_based_on_it || (base.is_none() && (scales || *key == other)) {
+                    self.due.set(key, Some(now));
+                }
+            }
+        }
+    }
+
+    /// Checks a pool's spec with `check`, which gets its base from the view.
+    pub fn validate(
+        &self,
+        key: &Key,
+        spec: &Value,
+        check: fn(&Value, simmer_resources::Bases<'_>) -> Result<ValidSpec, Invalid>,
+    ) -> Result<ValidSpec, Invalid> {
+        check(spec, &|base| match base.kind {
+            BaseKind::PodTemplate => {
+                Some(&self.pod_templates.get(&key.sibling(&base.name))?.template)
+            }
+            BaseKind::Deployment => Some(&self.deployments.get(&key.sibling(&base.name))?.template),
+        })
+    }
+
+    pub fn spec(&self, key: &Key, fact: &PoolFact) -> Result<ValidSpec, Invalid> {
+        self.validate(key, &parse_spec(&fact.spec)?, ValidSpec::new)
     }
 
     pub fn hear(&mut self, report: PoolReport, now: Millis) {
         let key = Key::new(&report.namespace, &report.pool);
         let progress = self.progress.entry(key.clone()).or_default();
+        if let Some(traffic) = report.traffic.filter(|_| report.uid == progress.uid) {
+            progress.demand.hear(traffic, report.reuse, now);
+        }
         if progress.report.as_ref() != Some(&report) || self.mirror.get(&key).is_none() {
             self.due.set(&key, Some(now));
         }
@@ -80,7 +151,7 @@ impl Pools {
     /// The pod-factory has stored a target.
     pub fn acknowledge(&mut self, report: PoolReport, now: Millis) {
         let progress = self.progress.entry(Key::new(&report.namespace, &report.pool)).or_default();
-        progress.sent = Some((report.uid.clone(), report.generation));
+        progress.sent = Some((report.uid.clone(), report.generation, report.revision.clone()));
         self.hear(report, now);
     }
 
@@ -89,130 +160,179 @@ impl Pools {
         self.progress.entry(key.clone()).and_modify(|progress| progress.report = None);
     }
 
+    /// Whether the pod-factory has this spec or a later one.
     pub fn is_acknowledged(&self, key: &Key, fact: &PoolFact) -> bool {
         let report = self.progress.get(key).and_then(|progress| progress.report.as_ref());
         report
             .is_some_and(|report| report.uid == fact.uid() && report.generation >= fact.generation)
     }
 
+    /// Whether it has the size that was last worked out.
+    pub fn is_sized(&self, key: &Key) -> bool {
+        self.progress
+            .get(key)
+            .is_some_and(|it| it.report.as_ref().is_some_and(|report| report.sizing == it.sizing))
+    }
+
+    /// Takes in a temporary request. It counts once its record is committed.
+    pub fn request_extra(
+        &mut self,
+        key: &Key,
+        id: &str,
+        asked: ExtraRecord,
+        now: Millis,
+    ) -> Result<(), Error> {
+        self.refresh(key, now);
+        let progress = self.progress.get_mut(key).filter(|it| it.uid == asked.pool_uid);
+        let progress = progress
+            .ok_or_else(|| Error::unavailable("STALE_VIEW", "no watcher shows the pool yet"))?;
+        self.memory.put(extra_path(key, id), progress.demand.request(id, asked, now)?);
+        self.tick(key, now);
+        Ok(())
+    }
+
     /// A pool with its newest status, which may not be written yet.
     pub fn show(&self, key: &Key, fact: &PoolFact, now: Millis) -> v1::Pool {
-        let report = self.progress.get(key).and_then(|progress| progress.report.as_ref());
-        status::public(fact, status::compute(fact, validate(fact).err().as_ref(), report, now))
+        let (unknown, spec) = (Progress::default(), self.spec(key, fact));
+        let progress = self.progress.get(key).unwrap_or(&unknown);
+        let (_, findings) = progress.inspect(fact, &spec, &self.autoscalers);
+        status::public(fact, status::compute(fact, &findings, progress.report.as_ref(), now))
     }
 
     pub fn next_due(&self) -> Option<Millis> {
-        self.due.next()
+        self.due.next().into_iter().chain(self.ticks.next()).min()
     }
 
     /// The next action that is due. Call [`finish`](Self::finish) when it is over.
     pub fn start(&mut self, now: Millis) -> Option<(Key, Action)> {
+        while let Some(key) = self.ticks.pop_due(now) {
+            self.tick(&key, now);
+        }
         while let Some(key) = self.due.pop_due(now) {
-            let progress = self.progress.entry(key.clone()).or_default();
-            if progress.busy {
+            self.refresh(&key, now);
+            self.tick(&key, now);
+            let (fact, progress) = (self.mirror.get(&key), self.progress.get_mut(&key)?);
+            progress.report.take_if(|_| now - progress.reported_at >= REPORT_LIFE);
+            if fact.is_none() && progress.report.is_none() && !progress.is_busy() {
+                self.drop_pool(&key, now);
                 continue;
             }
-            progress.report.take_if(|_| now - progress.reported_at >= REPORT_LIFE);
-            match decide(&key, self.mirror.get(&key), progress, self.term, now) {
-                Next::Do(action) => {
-                    progress.busy = true;
-                    return Some((key, *action));
+            match progress.next(&key, fact, &self.autoscalers, now) {
+                Ok(action) => {
+                    self.due.set(&key, Some(now));
+                    return Some((key, self.number(action)));
                 }
-                Next::Wait(until) => self.due.set(&key, Some(until)),
-                Next::Forget => drop(self.progress.remove(&key)),
+                Err(wake) => self.due.set(&key, Some(wake)),
             }
         }
         None
     }
 
-    pub fn finish(&mut self, key: &Key, action: &Action, succeeded: bool, now: Millis) {
-        let Some(progress) = self.progress.get_mut(key) else { return };
-        let settle = |backoff: &mut Backoff| {
-            backoff.wake();
-            if succeeded {
-                *backoff = Backoff::default()
-            } else {
-                backoff.fail(now)
-            }
-            backoff.until()
-        };
-        match action {
-            Action::WriteStatus(..) => {
-                progress.status_after = settle(&mut progress.status_backoff).max(now + STATUS_PACE)
-            }
-            _ => {
-                progress.target_after =
-                    settle(&mut progress.target_backoff).min(now + LONGEST_PAUSE)
-            }
-        }
-        progress.busy = false;
+    pub fn finish(&mut self, key: &Key, action: &Action, failure: Option<&str>, now: Millis) {
+        self.progress.entry(key.clone()).and_modify(|it| it.finish(action, failure, now));
         self.due.set(key, Some(now));
     }
-}
 
-enum Next {
-    Do(Box<Action>),
-    Wait(Millis),
-    Forget,
-}
+    fn number(&mut self, mut action: Action) -> Action {
+        self.sequence += 1;
+        match &mut action {
+            Action::SendTarget(it) => (it.term, it.sequence) = (self.term, self.sequence),
+            Action::ResizeTarget(it) => (it.term, it.sequence) = (self.term, self.sequence),
+            Action::RemoveTarget(it) => it.term = self.term,
+            Action::Autoscale(_) | Action::WriteStatus(..) => {}
+        }
+        action
+    }
 
-fn decide(key: &Key, fact: Option<&PoolFact>, progress: &Progress, term: i64, now: Millis) -> Next {
-    let report = progress.report.as_ref();
-    let mut wanted = Vec::new();
-    let spec = fact.map(validate);
-    match (fact, &spec, report) {
-        (None, _, None) => return Next::Forget,
-        (Some(fact), Some(Ok(spec)), _) => {
-            let version = (fact.uid().to_owned(), fact.generation);
-            let stored = report
-                .is_some_and(|report| report.uid == version.0 && report.generation >= version.1);
-            if !stored || progress.sent != Some(version) {
-                wanted.push((
-                    progress.target_after,
-                    Action::SendTarget(Box::new(target(key, fact, spec, term))),
-                ));
+    /// Reads the pool's spec again if it or its base has changed.
+    fn refresh(&mut self, key: &Key, now: Millis) {
+        let progress = self.progress.entry(key.clone()).or_default();
+        let Some(fact) = self.mirror.get(key) else { return };
+        if progress.uid != fact.uid() {
+            forget_demand(&mut self.memory, key, progress);
+            (progress.uid, progress.spec, progress.sizing) = (fact.uid().to_owned(), None, None);
+        }
+        if progress.spec.as_ref().is_some_and(|(generation, _)| *generation == fact.generation) {
+            return;
+        }
+        let spec = self.spec(key, fact);
+        // Before the first snapshot of its kind, a base is not missing.
+        let is_unknown = spec.as_ref().ok().and_then(|it| it.base.as_ref()).is_some_and(|base| {
+            match base.kind {
+                BaseKind::PodTemplate => !self.pod_templates.covers(&key.namespace),
+                BaseKind::Deployment => !self.deployments.covers(&key.namespace),
             }
-        }
-        // The target is that of a pool which is gone, or was made again with an invalid spec.
-        (_, _, Some(report)) if fact.is_none_or(|fact| fact.uid() != report.uid) => {
-            let Key { namespace, name: pool } = key.clone();
-            let request = RemoveTargetRequest { namespace, pool, uid: report.uid.clone(), term };
-            wanted.push((progress.target_after, Action::RemoveTarget(request)));
-        }
-        _ => {}
+        });
+        let Some(progress) = self.progress.get_mut(key) else { return };
+        spec.iter().for_each(|spec| progress.demand.configure(spec, now));
+        progress.spec = (!is_unknown).then_some((fact.generation, spec));
     }
-    if let Some((fact, spec)) = fact.zip(spec) {
-        let status = status::compute(fact, spec.err().as_ref(), report, now);
-        if status::stored(fact).as_ref() != Some(&status) {
-            wanted
-                .push((progress.status_after, Action::WriteStatus(Box::new(fact.clone()), status)));
+
+    /// Works out the pool's size, and has what it has learned saved.
+    fn tick(&mut self, key: &Key, now: Millis) {
+        let Some(progress) = self.progress.get_mut(key) else { return };
+        let Progress { demand, spec, report, .. } = progress;
+        let spec = spec.as_ref().and_then(|(_, spec)| spec.as_ref().ok());
+        demand.forget_lapsed(now).iter().for_each(|id| self.memory.delete(extra_path(key, id)));
+        let sizing = match spec {
+            Some(spec) => Some(demand.sizing(spec, now)),
+            None => report
+                .as_ref()
+                .and_then(|it| it.sizing.as_ref())
+                .map(|it| demand.sizing_from(it, now)),
+        };
+        self.ticks.set(key, demand.next_change(spec, now));
+        if progress.sizing != sizing {
+            progress.sizing = sizing;
+            self.due.set(key, Some(now));
+        }
+        save_learning(&mut self.memory, key, progress, SAVE_PACE, now);
+    }
+
+    /// Has all that was learned saved, at the end of a term.
+    pub fn save_all(&mut self, now: Millis) {
+        for (key, progress) in &mut self.progress {
+            save_learning(&mut self.memory, key, progress, 0, now);
         }
     }
-    let expiry = if report.is_some() { progress.reported_at } else { now } + REPORT_LIFE;
-    let wake = wanted.iter().map(|(at, _)| *at).fold(expiry, Millis::min);
-    match wanted.into_iter().find(|(at, _)| *at <= now) {
-        Some((_, action)) => Next::Do(Box::new(action)),
-        None => Next::Wait(wake),
+
+    fn drop_pool(&mut self, key: &Key, now: Millis) {
+        let Some(progress) = self.progress.get_mut(key) else { return };
+        let has_records = progress.saved.is_some() || !progress.demand.extras.is_empty();
+        if has_records && (now < self.term_began + GRACE || self.mirror.age(now).is_none()) {
+            return self.due.set(key, Some(now + REPORT_LIFE));
+        }
+        forget_demand(&mut self.memory, key, progress);
+        self.progress.remove(key);
+        self.due.set(key, None);
+        self.ticks.set(key, None);
     }
 }
 
-fn target(key: &Key, fact: &PoolFact, spec: &ValidSpec, term: i64) -> Target {
-    let ValidSpec { size, max_size, claim_ttl, template, rules, revision } = spec.clone();
-    Target {
-        namespace: key.namespace.clone(),
-        pool: key.name.clone(),
-        uid: fact.uid().to_owned(),
-        generation: fact.generation,
-        term,
-        size,
-        max_size,
-        template,
-        revision,
-        rules: Some(rules),
-        namespace_uid: String::new(),
-        claim_ttl_ms: claim_ttl,
+fn save_learning(
+    memory: &mut Memory,
+    key: &Key,
+    progress: &mut Progress,
+    pace: Millis,
+    now: Millis,
+) {
+    let Some(learned) = progress.demand.sizer.as_ref().map(|sizer| sizer.learned()) else {
+        if progress.demand.inherited.is_none() && progress.saved.take().is_some() {
+            memory.delete(auto_path(key));
+        }
+        return;
+    };
+    let (last_claim, is_quiet) = (learned.last_claim_ms, learned.awake.is_none());
+    let (saved_claim, was_quiet, at) = progress.saved.unwrap_or((0, true, Millis::MIN));
+    if is_quiet != was_quiet || (last_claim != saved_claim && now >= at.saturating_add(pace)) {
+        let record = AutoRecord { pool_uid: progress.uid.clone(), learned: Some(learned.clone()) };
+        memory.put(auto_path(key), &record);
+        progress.saved = Some((last_claim, is_quiet, now));
     }
 }
 
-#[cfg(test)]
-mod tests;
+fn forget_demand(memory: &mut Memory, key: &Key, progress: &mut Progress) {
+    let demand = std::mem::take(&mut progress.demand);
+    demand.extras.keys().for_each(|id| memory.delete(extra_path(key, id)));
+    progress.saved.take().into_iter().for_each(|_| memory.delete(auto_path(key)));
+}

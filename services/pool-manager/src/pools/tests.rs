@@ -1,108 +1,330 @@
-use simmer_protocol::internal::Identity;
+use serde_json::json;
+use simmer_protocol::internal::{Identity, Sizing, Traffic};
 
+use super::progress::STATUS_PACE;
 use super::*;
 
-const VALID: &str = r#"{"size":0,"template":{"spec":{"containers":[{}]}}}"#;
-
-fn fact(version: u64, spec: &str, status: String) -> Update<PoolFact> {
-    let identity = Identity { namespace: "ns".into(), name: "p".into(), uid: "u".into(), version };
-    Update::Put(PoolFact {
-        identity: Some(identity),
-        generation: 1,
-        spec: spec.into(),
-        status,
-        ..Default::default()
-    })
+/// The pools, with a pod-factory, an API server and an etcd that do as they are asked.
+#[derive(Default)]
+struct World {
+    pools: Pools,
+    report: PoolReport,
+    fact: PoolFact,
+    store: Records,
+    now: Millis,
 }
 
-fn report() -> PoolReport {
-    PoolReport {
-        namespace: "ns".into(),
-        pool: "p".into(),
-        uid: "u".into(),
-        generation: 1,
-        counted: true,
-        ..Default::default()
+fn key() -> Key {
+    Key::new("ns", "p")
+}
+
+fn identity(name: &str, version: u64) -> Option<Identity> {
+    Some(Identity { namespace: "ns".into(), name: name.into(), uid: "u".into(), version })
+}
+
+fn snapshot<F>() -> Vec<Update<F>> {
+    vec![Update::Snapshot(Vec::new(), [(String::new(), 1)].into())]
+}
+
+impl World {
+    fn new(spec: Value) -> Self {
+        let mut world = Self::default();
+        for news in
+            [News::Pools(snapshot()), News::PodTemplates(snapshot()), News::Autoscalers(snapshot())]
+        {
+            world.pools.see(news, 0);
+        }
+        world.edit(spec);
+        world
     }
-}
 
-/// Carries out every action that is due, as if all went well, and names them.
-fn settle(pools: &mut Pools, now: Millis) -> Vec<&'static str> {
-    let mut done = Vec::new();
-    while let Some((key, action)) = pools.start(now) {
-        done.push(match &action {
-            Action::SendTarget(_) => {
-                pools.acknowledge(report(), now);
+    fn settled(spec: Value) -> Self {
+        let mut world = Self::new(spec);
+        world.pass(1000);
+        world
+    }
+
+    fn edit(&mut self, mut spec: Value) {
+        spec["template"] = json!({"spec": {"containers": [{"name": "main"}]}});
+        (self.fact.spec, self.fact.generation) = (spec.to_string(), self.fact.generation + 1);
+        self.publish();
+    }
+
+    fn publish(&mut self) {
+        self.fact.identity = identity("p", self.fact.identity().map_or(2, |it| it.version + 1));
+        self.pools.see(News::Pools(vec![Update::Put(self.fact.clone())]), self.now);
+    }
+
+    /// Carries out every action that is due, and names them.
+    fn settle(&mut self) -> Vec<&'static str> {
+        let mut done = Vec::new();
+        while let Some((key, action)) = self.pools.start(self.now) {
+            done.push(self.perform(&action));
+            self.pools.finish(&key, &action, None, self.now);
+        }
+        for (path, value) in self.pools.memory.take() {
+            match value {
+                Some(value) => self.store.insert(path, value),
+                None => self.store.remove(&path),
+            };
+        }
+        done
+    }
+
+    fn perform(&mut self, action: &Action) -> &'static str {
+        match action {
+            Action::SendTarget(target) => {
+                let target = *target.clone();
+                self.report = PoolReport {
+                    namespace: target.namespace,
+                    pool: target.pool,
+                    uid: target.uid,
+                    generation: target.generation,
+                    revision: target.revision,
+                    sizing: target.sizing,
+                    counted: true,
+                    traffic: self.report.traffic.or(Some(Traffic::default())),
+                    ..self.report.clone()
+                };
+                self.pools.acknowledge(self.report.clone(), self.now);
                 "target"
             }
-            Action::WriteStatus(old, status) => {
-                let version = old.identity().unwrap().version + 1;
-                pools.see(fact(version, &old.spec, serde_json::to_string(status).unwrap()), now);
+            Action::ResizeTarget(request) => {
+                self.report.sizing = request.sizing.clone();
+                self.pools.hear(self.report.clone(), self.now);
+                "resize"
+            }
+            Action::WriteStatus(_, status) => {
+                self.fact.status = serde_json::to_string(status).unwrap();
+                self.publish();
                 "status"
             }
             Action::RemoveTarget(_) => {
-                pools.forget(&key);
+                self.report = PoolReport::default();
+                self.pools.forget(&key());
                 "remove"
             }
-        });
-        pools.finish(&key, &action, true, now);
+            Action::Autoscale(_) => panic!("{action:?}"),
+        }
     }
-    done
-}
 
-fn settled() -> Pools {
-    let mut pools = Pools::default();
-    pools.see(fact(1, VALID, String::new()), 0);
-    assert_eq!(settle(&mut pools, 0), ["target", "status"]);
-    pools
+    /// Lets time pass, with ten reports a second that each `change`.
+    fn run(&mut self, span: Millis, change: impl Fn(&mut Traffic)) -> Vec<&'static str> {
+        let mut done = Vec::new();
+        for _ in 0..span / 100 {
+            self.now += 100;
+            if let Some(traffic) = &mut self.report.traffic {
+                change(traffic);
+                self.pools.hear(self.report.clone(), self.now);
+            }
+            done.extend(self.settle());
+        }
+        done
+    }
+
+    fn pass(&mut self, span: Millis) -> Vec<&'static str> {
+        self.run(span, |_| {})
+    }
+
+    fn fail_over(&mut self) {
+        self.pools.begin_term(self.pools.term + 1, &self.store, self.now);
+    }
+
+    fn sizing(&self) -> (u32, &str) {
+        self.report.sizing.as_ref().map(|Sizing { size, rule, .. }| (*size, rule.as_str())).unwrap()
+    }
+
+    fn ask(&mut self, id: &str, extra: u32, duration_ms: Millis) -> Result<(), Error> {
+        let asked = ExtraRecord {
+            pool_uid: "u".into(),
+            extra,
+            duration_ms,
+            until_ms: self.now + duration_ms,
+        };
+        self.pools.request_extra(&key(), id, asked, self.now).map(|()| drop(self.settle()))
+    }
+
+    fn condition(&self, kind: &str) -> Option<String> {
+        let conditions = status::stored(&self.fact).unwrap().conditions;
+        conditions.into_iter().find(|it| it.r#type == kind).map(|it| it.reason)
+    }
 }
 
 #[test]
 fn a_pool_at_rest_causes_no_writes() {
-    let mut pools = settled();
-    for now in (2000..60_000).step_by(2000) {
-        pools.hear(report(), now);
-        assert_eq!(settle(&mut pools, now), [""; 0]);
-    }
+    let mut world = World::settled(json!({"scaling": {"auto": {}}}));
+    assert_eq!((world.pass(60_000), world.store.len()), (vec![], 0));
 }
 
 #[test]
 fn a_target_is_sent_again_in_a_new_term_and_when_reports_stop() {
-    let mut pools = settled();
-    pools.begin_term(2, 1000);
-    pools.hear(report(), 1000);
-    assert_eq!(settle(&mut pools, 1000), ["target"]);
-    assert_eq!(settle(&mut pools, 1000 + REPORT_LIFE), ["target"]);
+    let mut world = World::settled(json!({}));
+    world.fail_over();
+    assert_eq!(world.pass(100), ["target"]);
+    world.now += REPORT_LIFE;
+    assert_eq!(world.settle(), ["target"]);
 }
 
 #[test]
 fn status_writes_are_paced() {
-    let mut pools = settled();
-    pools.hear(PoolReport { claimed: 1, ..report() }, 1);
-    assert_eq!(settle(&mut pools, 1), [""; 0]);
-    assert_eq!(settle(&mut pools, STATUS_PACE), ["status"]);
+    let mut world = World::new(json!({}));
+    assert_eq!(world.settle(), ["target", "status"]);
+    world.report.claimed = 1;
+    assert_eq!(world.pass(STATUS_PACE - 100), [""; 0]);
+    assert_eq!(world.pass(100), ["status"]);
 }
 
 #[test]
-fn an_invalid_spec_leaves_the_last_target_alone() {
-    let mut pools = settled();
-    pools.see(fact(9, r#"{"size":-1}"#, String::new()), 1000);
-    assert_eq!(settle(&mut pools, 1000), ["status"]);
+fn an_invalid_spec_leaves_the_last_target_alone_and_a_temporary_request_still_lapses() {
+    let mut world = World::settled(json!({"size": 2}));
+    world.ask("a", 5, 10_000).unwrap();
+    world.pass(1000);
+    world.edit(json!({"size": -1}));
+    assert_eq!((world.pass(1000), world.sizing().0), (vec!["status"], 7));
+    world.pass(9000);
+    assert_eq!(world.sizing().0, 2);
 }
 
 #[test]
-fn a_reported_pool_that_is_not_in_the_view_is_removed_and_forgotten() {
-    let mut pools = Pools::default();
-    pools.hear(report(), 0);
-    assert_eq!(settle(&mut pools, 0), ["remove"]);
-    assert!(pools.progress.is_empty() && pools.next_due().is_none());
+fn a_pool_that_is_gone_is_removed_and_forgotten_with_its_records() {
+    let mut world = World::settled(json!({"scaling": {"auto": {}}}));
+    world.ask("a", 5, 999_000).unwrap();
+    world.run(1000, |traffic| traffic.claims += 1);
+    assert_eq!(world.store.len(), 2);
+    world.pools.see(News::Pools(vec![Update::Delete(key(), 999)]), world.now);
+    assert_eq!(world.pass(GRACE + REPORT_LIFE), ["remove"]);
+    assert!(
+        world.pools.progress.is_empty()
+            && world.pools.next_due().is_none()
+            && world.store.is_empty()
+    );
 }
 
 #[test]
 fn a_target_that_cannot_be_sent_does_not_hold_up_the_status() {
-    let mut pools = Pools::default();
-    pools.see(fact(1, VALID, String::new()), 0);
-    let (key, action) = pools.start(0).unwrap();
-    pools.finish(&key, &action, false, 0);
-    assert_eq!(settle(&mut pools, 0), ["status"]);
+    let mut world = World::new(json!({}));
+    let (key, action) = world.pools.start(0).unwrap();
+    world.pools.finish(&key, &action, Some("no"), 0);
+    assert_eq!(world.settle(), ["status"]);
+}
+
+#[test]
+fn a_missing_base_is_a_condition_and_each_change_to_it_is_a_new_target() {
+    let mut world = World::settled(json!({"templateRef": {"kind": "PodTemplate", "name": "base"}}));
+    assert_eq!(world.condition("TemplateResolved").unwrap(), "TemplateNotFound");
+    let mut revisions = std::collections::BTreeSet::new();
+    for (version, image, expected) in [(5, "a", 1), (6, "a", 0), (7, "b", 1)] {
+        let template =
+            json!({"spec": {"containers": [{"name": "main", "image": image}]}}).to_string();
+        let fact = PodTemplateFact { identity: identity("base", version), template };
+        world.pools.see(News::PodTemplates(vec![Update::Put(fact)]), world.now);
+        assert_eq!(world.pass(1000).iter().filter(|it| **it == "target").count(), expected);
+        revisions.insert(world.report.revision.clone());
+    }
+    assert_eq!(
+        (revisions.len(), world.condition("TemplateResolved").unwrap()),
+        (2, "TemplateFound".into())
+    );
+
+    world.pools.see(News::PodTemplates(vec![Update::Delete(Key::new("ns", "base"), 9)]), world.now);
+    world.ask("a", 2, 5000).unwrap();
+    assert_eq!((world.pass(1000).contains(&"target"), world.sizing().0), (false, 3));
+}
+
+#[test]
+fn the_largest_rule_sets_the_target_with_requests_on_top_and_max_size_above_all() {
+    let window = json!({"name": "noon", "start": "10 0 * * *", "duration": "5m", "size": 50});
+    let scaling = json!({"auto": {"min": 3}, "schedules": [window]});
+    let mut world = World::settled(json!({"size": 2, "maxSize": 60, "scaling": scaling}));
+    assert_eq!(world.sizing(), (3, "auto"));
+    world.pass(555_000);
+    assert_eq!(world.sizing(), (3, "auto"));
+    world.pass(5000);
+    assert_eq!(world.sizing(), (50, "schedule/noon"), "40 s ahead of its window");
+    world.ask("a", 5, 400_000).unwrap();
+    assert_eq!(world.sizing(), (55, "schedule/noon"));
+    world.ask("b", 50, 1000).unwrap();
+    assert_eq!(world.sizing(), (60, "maxSize"));
+    world.pass(340_000);
+    assert_eq!(world.sizing(), (8, "auto"));
+}
+
+#[test]
+fn a_temporary_request_counts_once_and_lapses_by_itself_across_terms() {
+    let mut world = World::settled(json!({}));
+    world.ask("a", 200, 10_000).unwrap();
+    world.pass(5000);
+    world.fail_over();
+    world.ask("a", 200, 10_000).unwrap();
+    assert_eq!(world.ask("a", 201, 10_000).unwrap_err().reason, "ID_IN_USE");
+    assert_eq!(world.sizing().0, 201);
+    world.pass(5000);
+    world.ask("a", 200, 10_000).unwrap();
+    assert_eq!(world.sizing().0, 1);
+
+    for (id, extras) in [("ended", [9, 0]), ("overtaken", [0, 9])] {
+        extras
+            .into_iter()
+            .for_each(|extra| world.ask(id, extra, Millis::from(extra) * 1000).unwrap());
+        assert_eq!(world.sizing().0, 1, "{id}");
+    }
+    world.pass(601_000);
+    assert!(world.store.is_empty());
+}
+
+#[test]
+fn auto_keeps_what_it_learned_through_either_failover_and_reaches_its_min() {
+    let mut world = World::settled(json!({"size": 0, "scaling": {"auto": {}}}));
+    let load =
+        |traffic: &mut Traffic| (traffic.claims, traffic.start_ms) = (traffic.claims + 2, 3000);
+    world.run(120_000, load);
+    let (learned, _) = world.sizing();
+    assert!((60..90).contains(&learned), "{learned}");
+    world.fail_over();
+    world.report.traffic = Some(Traffic { epoch: 2, claims: 9999, ..Default::default() });
+    world.settle();
+    assert!(world.sizing().0.abs_diff(learned) < 5, "{:?}", world.sizing());
+    world.run(5000, load);
+    assert!(world.sizing().0.abs_diff(learned) < 9, "{:?}", world.sizing());
+    world.pass(400_000);
+    assert_eq!(world.sizing(), (0, "size"));
+}
+
+#[test]
+fn in_a_pool_that_reuses_pods_auto_follows_those_that_are_busy_and_not_the_claims() {
+    let mut world = World::settled(json!({"size": 0, "reuse": true, "scaling": {"auto": {}}}));
+    world.report.reuse = true;
+    world.run(200_000, |traffic| (traffic.claims, traffic.busy) = (traffic.claims + 50, 10));
+    assert!((11..40).contains(&world.sizing().0), "{:?}", world.sizing());
+}
+
+#[test]
+fn only_an_hpa_that_the_pool_controls_is_written_or_deleted() {
+    let wanted = serde_json::from_value(json!({"maxReplicas": 5})).unwrap();
+    let hpa = |name: &str, pool: &str, owner: &str| AutoscalerFact {
+        identity: identity(name, 7),
+        pool: pool.into(),
+        owner: owner.into(),
+        ..Default::default()
+    };
+    for (wants, existing, step, rival) in [
+        (true, vec![], "create", None),
+        (true, vec![hpa("other", "q", "")], "create", None),
+        (true, vec![hpa("p", "p", "u")], "replace", None),
+        (true, vec![hpa("p", "", "")], "", Some("p")),
+        (true, vec![hpa("p", "p", "u"), hpa("keda", "p", "k")], "delete", Some("keda")),
+        (false, vec![hpa("p", "p", "u")], "delete", None),
+        (false, vec![hpa("p", "p", "")], "", None),
+    ] {
+        let mut all = Mirror::default();
+        all.apply(Update::Snapshot(existing, Default::default()), 0);
+        let (found, in_the_way) = hpa::plan(&key(), "u", wants.then_some(&wanted), &all);
+        let found = match found {
+            Some(hpa::Step::Write(hpa)) if hpa["metadata"]["resourceVersion"] == "7" => "replace",
+            Some(hpa::Step::Write(_)) => "create",
+            Some(hpa::Step::Delete { .. }) => "delete",
+            None => "",
+        };
+        assert_eq!((found, in_the_way.as_deref()), (step, rival));
+    }
 }

@@ -1,12 +1,14 @@
 //! Kubernetes objects, cut down to what Simmer decides on.
 
 mod pod;
+mod workloads;
 
 use k8s_openapi::api::core::v1::Node;
 use kube::api::ObjectMeta;
-pub use pod::{pod, size};
+pub use pod::{pod, size, tolerations};
 use simmer_protocol::internal::{Identity, NodeFact, PoolFact};
 use simmer_protocol::v1::Taint;
+pub use workloads::{DIGEST, RawDeployment, RawPodTemplate, autoscaler, deployment, pod_template};
 
 use crate::RawPool;
 
@@ -42,21 +44,23 @@ pub fn node(node: Node) -> NodeFact {
             .collect(),
         ips: addresses.filter(|a| a.type_.ends_with("IP")).map(|a| a.address).collect(),
         zone: zone.cloned().unwrap_or_default(),
+        labels: node.metadata.labels.into_iter().flatten().take(4 * MOST_ITEMS).collect(),
     }
 }
 
+/// Empty if it is too large to send.
+fn json(part: Option<Box<serde_json::value::RawValue>>) -> String {
+    let text = part.as_ref().map_or("null", |json| json.get());
+    if text.len() <= LARGEST_SPEC { text.to_owned() } else { String::new() }
+}
+
 pub fn pool(pool: RawPool) -> PoolFact {
-    let part = |json: Option<Box<serde_json::value::RawValue>>| {
-        Some(json.as_ref().map_or("null", |json| json.get()))
-            .filter(|json| json.len() <= LARGEST_SPEC)
-            .map(str::to_owned)
-    };
     PoolFact {
         identity: Some(identity(&pool.metadata)),
         generation: pool.metadata.generation.unwrap_or(0),
         created_at_ms: pool.metadata.creation_timestamp.map_or(0, |time| time.0.as_millisecond()),
-        spec: part(pool.spec).unwrap_or_default(),
-        status: part(pool.status).unwrap_or_default(),
+        spec: json(pool.spec),
+        status: json(pool.status),
         labels: pool.metadata.labels.into_iter().flatten().take(MOST_ITEMS).collect(),
     }
 }

@@ -63,14 +63,7 @@ pub fn pod(pod: Pod) -> PodFact {
         cause: cause(&status),
         disrupted: condition(&status, "DisruptionTarget", "True").is_some()
             || status.reason.as_deref() == Some("Evicted"),
-        tolerations: (spec.tolerations.into_iter().flatten().take(MOST_ITEMS))
-            .map(|t| Toleration {
-                key: t.key.unwrap_or_default(),
-                value: (t.operator.as_deref() != Some("Exists"))
-                    .then(|| t.value.unwrap_or_default()),
-                effect: t.effect.unwrap_or_default(),
-            })
-            .collect(),
+        tolerations: tolerations(spec.tolerations.unwrap_or_default()),
         node: spec.node_name.unwrap_or_default(),
         sizes: containers()
             .filter_map(|c| Some((c.name.clone(), size(c.resources.as_ref()?))))
@@ -80,6 +73,15 @@ pub fn pod(pod: Pod) -> PodFact {
         deletion_grace_seconds: (pod.metadata.deletion_grace_period_seconds)
             .map_or(0, |seconds| seconds.try_into().unwrap_or(u32::MAX)),
     }
+}
+
+pub fn tolerations(all: Vec<k8s_openapi::api::core::v1::Toleration>) -> Vec<Toleration> {
+    let facts = all.into_iter().take(MOST_ITEMS).map(|t| Toleration {
+        key: t.key.unwrap_or_default(),
+        value: (t.operator.as_deref() != Some("Exists")).then(|| t.value.unwrap_or_default()),
+        effect: t.effect.unwrap_or_default(),
+    });
+    facts.collect()
 }
 
 pub fn size(ResourceRequirements { requests, limits, .. }: &ResourceRequirements) -> Size {

@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 use simmer_resources::Grant::{self, *};
+use simmer_resources::merge::items;
 
 use crate::order::affinity::HOSTNAME;
-use crate::order::merge::items;
 
 pub fn in_pod(field: &str) -> Option<Grant> {
     Some(match field {

@@ -10,8 +10,8 @@ use serde_json::Value;
 use simmer_model::text::quoted;
 use simmer_protocol::v1::{Error, NodeAffinityMode};
 use simmer_resources::Grant;
+use simmer_resources::merge::{containers, fields, items, named, without_nulls};
 
-use super::merge::{containers, fields, items, named, without_nulls};
 use super::{Wish, bad, denied};
 use crate::blueprint::Blueprint;
 

@@ -63,7 +63,8 @@ fn pool(changes: Value) -> Blueprint {
         "template": {"spec": template()},
     });
     merge(&mut spec, &changes);
-    let ValidSpec { template, rules, .. } = ValidSpec::new(&spec).unwrap();
+    let ValidSpec { template, rules, .. } = ValidSpec::new(&spec, &|_| None).unwrap();
+    let template = template.unwrap().json;
     Blueprint::new(Target { template, rules: Some(rules), ..Default::default() })
 }
 

@@ -3,8 +3,10 @@
 mod alarms;
 mod claims;
 mod orders;
+mod per_node;
 mod pods;
 mod retirement;
+mod rollout;
 mod schedules;
 mod sharing;
 mod updates;

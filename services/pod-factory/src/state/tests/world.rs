@@ -14,7 +14,7 @@ use simmer_protocol::internal::{
 };
 use simmer_protocol::v1::event::Object;
 use simmer_protocol::v1::{Claim, Error, ErrorCode};
-use simmer_resources::{Failure, ValidSpec, facts};
+use simmer_resources::{Failure, Template, ValidSpec, facts};
 use simmer_store::{MAX_BYTES, MAX_WRITES, Records};
 
 use crate::command::Command;
@@ -48,13 +48,19 @@ pub fn pool(mut spec: Value) -> Target {
         .unwrap()
         .entry("template")
         .or_insert(json!({"spec": {"containers": [main]}}));
-    let ValidSpec { size, max_size, template, rules, revision, .. } =
-        ValidSpec::new(&spec).unwrap();
+    let ValidSpec { size, max_size, template, rules, .. } =
+        ValidSpec::new(&spec, &|_| None).unwrap();
+    let Template { json: template, revision } = template.unwrap();
     Target { max_size, template, rules: Some(rules), revision, ..target(size) }
 }
 
 pub fn set(target: Target) -> Command {
     Command::SetTarget(Box::new(target))
+}
+
+/// A pod with the image `broken` never becomes ready.
+fn works(manifest: &Value) -> bool {
+    manifest["spec"]["containers"][0]["image"] != "broken"
 }
 
 /// What the watcher says of a pod.
@@ -402,8 +408,10 @@ impl World {
     }
 
     fn create(&mut self, key: &Key, manifest: Value) -> String {
-        let (uid, ready) = (format!("uid-{}", self.version), self.pods_start);
-        let node = format!("n{}", self.manifests.len() % self.nodes.len());
+        let (uid, ready) = (format!("uid-{}", self.version), self.pods_start && works(&manifest));
+        let terms = &manifest["spec"]["affinity"]["nodeAffinity"][crate::order::REQUIRED]["nodeSelectorTerms"];
+        let pinned = terms[0]["matchFields"][0]["values"][0].as_str().map(str::to_owned);
+        let node = pinned.unwrap_or(format!("n{}", self.manifests.len() % self.nodes.len()));
         let metadata = manifest["metadata"].clone();
         self.manifests.insert(key.clone(), manifest);
         self.change_pod(key, |pod| {

@@ -1,0 +1,132 @@
+//! `simmer simulate`.
+
+mod plot;
+mod table;
+#[cfg(test)]
+mod tests;
+mod times;
+mod trace;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Context;
+use serde_json::json;
+use simmer_client::v1::Error;
+use simmer_model::Millis;
+use simmer_pool_manager::auto::replay::{self, Outcome};
+use simmer_pool_manager::auto::{Goal, LONGEST_START};
+use simmer_protocol::time;
+
+use self::plot::Plot;
+use crate::output::{self, Format};
+use crate::{Global, files};
+
+const LARGEST_TRACE: u64 = 1 << 30;
+
+#[derive(Debug, clap::Args)]
+pub struct Simulate {
+    /// Arrival times, as CSV or one a line: timestamps or seconds; - is standard input
+    #[arg(long, value_name = "FILE")]
+    trace: PathBuf,
+
+    /// How long a pod takes to become ready
+    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = pod_start)]
+    pod_start: Millis,
+
+    /// The share of claims that should be warm
+    #[arg(long, value_name = "SHARE", default_value_t = Goal::DEFAULT.warm_target, value_parser = share)]
+    warm_target: f64,
+
+    /// The fewest pods to keep
+    #[arg(long, value_name = "N", default_value_t = Goal::DEFAULT.min)]
+    min: u32,
+
+    /// The most
+    #[arg(long, value_name = "N", default_value_t = Goal::DEFAULT.max)]
+    max: u32,
+
+    /// The same as -o json
+    #[arg(long)]
+    json: bool,
+
+    /// Draw the demand and the two sizes in this SVG file
+    #[arg(long, value_name = "FILE")]
+    plot: Option<PathBuf>,
+
+    #[command(flatten)]
+    hints: trace::Hints,
+}
+
+fn pod_start(text: &str) -> anyhow::Result<Millis> {
+    let span: Duration = humantime::parse_duration(text)?;
+    Some(time::millis(span)).filter(|it| (1..=LONGEST_START).contains(it)).context("use 1ms to 30m")
+}
+
+fn share(text: &str) -> anyhow::Result<f64> {
+    let share = text.parse().ok().filter(|share| Goal::WARM_TARGETS.contains(share));
+    share.context("use a share from 0.5 to 0.9999, such as 0.99")
+}
+
+impl Simulate {
+    pub fn run(self, global: &Global) -> anyhow::Result<()> {
+        let Self { pod_start, warm_target, min, max, .. } = self;
+        if min > max {
+            return Err(Error::invalid(
+                "BAD_SIZE",
+                "",
+                format_args!("--min ({min}) is above --max ({max})"),
+            )
+            .into());
+        }
+        let bytes = files::read_up_to(&self.trace, LARGEST_TRACE);
+        let read = bytes.and_then(|bytes| trace::read(&bytes, &self.hints));
+        let trace::Trace { arrivals, reading } =
+            read.with_context(|| self.trace.display().to_string())?;
+        let span = arrivals.last().copied().unwrap_or(0);
+
+        let (mut plot, mut peak) = (Plot::new(span), 0);
+        let auto = replay::auto(&arrivals, pod_start, Goal { warm_target, min, max }, |moment| {
+            plot.add(moment);
+            peak = peak.max(moment.size);
+        });
+        let (size, fixed) = replay::best_fixed(&arrivals, pod_start, auto.warm_share);
+        if let Some(file) = &self.plot {
+            let written = std::fs::write(file, plot.draw(size)?);
+            written.with_context(|| format!("cannot write {}", file.display()))?;
+        }
+        if peak == max && auto.warm_share < warm_target {
+            eprintln!("note: auto reached --max ({max}), which may be why it fell short");
+        }
+
+        let report = json!({
+            "claims": arrivals.len(),
+            "seconds": span as f64 / 1000.0,
+            "read_as": reading,
+            "pod_start_seconds": pod_start as f64 / 1000.0,
+            "warm_target": warm_target,
+            "auto": {"warm_share": auto.warm_share, "mean_idle": auto.mean_idle, "largest_size": peak, "unused_pods": auto.unused_pods},
+            "best_fixed": {"warm_share": fixed.warm_share, "mean_idle": fixed.mean_idle, "size": size},
+        });
+        let row = |name: String, Outcome { warm_share, mean_idle, unused_pods }| {
+            [
+                name,
+                format!("{:.2}%", 100.0 * warm_share),
+                format!("{mean_idle:.2}"),
+                unused_pods.to_string(),
+            ]
+        };
+        let rows =
+            [row(format!("auto, up to {peak}"), auto), row(format!("fixed at {size}"), fixed)];
+        let format = if self.json { Format::Json } else { global.output };
+        format.show_json(&report, || {
+            let table =
+                output::table(["SIZE", "WARM", "MEAN IDLE PODS", "PODS NEVER CLAIMED"], rows);
+            format!(
+                "{} claims over {}, read as {reading}\n{table}",
+                arrivals.len(),
+                output::span(span)
+            )
+        })
+    }
+}

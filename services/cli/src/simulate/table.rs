@@ -1,0 +1,121 @@
+//! A trace's text as rows of cells, below its title and header.
+
+use simmer_client::v1::Error;
+use simmer_model::text::quoted;
+
+use super::times::{Cell, Number};
+use super::trace::Hints;
+use crate::files::bad;
+
+/// Titles, notes and a header may take this many rows.
+const LONGEST_PREAMBLE: usize = 20;
+
+pub struct Table {
+    pub header: Vec<String>,
+    /// Each with its line number.
+    pub rows: Vec<(u64, csv::StringRecord)>,
+}
+
+pub fn read(text: &str, hints: &Hints) -> Result<Table, Error> {
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let delimiter = delimiter(&text, hints)?;
+    // Runs of spaces are no CSV, and part a date from its time too. Those are joined again later.
+    let text = match delimiter {
+        b' ' => text
+            .lines()
+            .map(|line| Vec::from_iter(line.split_whitespace()).join(" ") + "\n")
+            .collect(),
+        _ => text,
+    };
+    let mut reader = csv::ReaderBuilder::new();
+    reader.has_headers(false).flexible(true).trim(csv::Trim::All).delimiter(delimiter);
+    let mut rows = Vec::new();
+    let (mut line, mut counted) = (1, 0);
+    for record in reader.from_reader(text.as_bytes()).into_records() {
+        let record = record.map_err(bad)?;
+        // A record's position is that of the empty lines before it.
+        let start = record.position().map_or(0, |position| position.byte() as usize);
+        let start = start + text[start..].bytes().take_while(|byte| *byte == b'\n').count();
+        line += text[counted..start].matches('\n').count() as u64;
+        counted = start;
+        let is_comment = text[start..].starts_with("# ")
+            || (text[start..].starts_with('#') && record.len() == 1);
+        if !is_comment && record.iter().any(|cell| !cell.is_empty()) {
+            rows.push((line, record));
+        }
+    }
+
+    // Data begins at the first row that is as wide as most, and has times or numbers where most have.
+    let shape =
+        |row: &csv::StringRecord| Vec::from_iter(row.iter().map(|it| Cell::read(it).is_some()));
+    let typical = rows
+        .get(rows.len() / 2)
+        .filter(|_| rows.len() > 4)
+        .or(rows.last())
+        .map(|(_, row)| shape(row));
+    let typical = typical.unwrap_or_default();
+    let is_data = |row: &csv::StringRecord| {
+        let shared =
+            shape(row).into_iter().zip(&typical).filter(|(own, most)| *own && **most).count();
+        2 * shared > typical.iter().filter(|most| **most).count()
+    };
+    let first = rows.iter().take(LONGEST_PREAMBLE + 1).position(|(_, row)| is_data(row));
+    let first = first.ok_or_else(|| match rows.last() {
+        Some((line, row)) => bad(format_args!(
+            "it holds no times: line {line} is {}",
+            quoted(&Vec::from_iter(row).join(" "))
+        )),
+        None => bad("it holds no times"),
+    })?;
+    let preamble = Vec::from_iter(rows.drain(..first));
+    let header = preamble
+        .iter()
+        .rev()
+        .find(|(_, row)| row.len() > typical.iter().rposition(|it| *it).unwrap_or(0));
+    let header = header.map(|(_, row)| row.iter().map(str::to_owned).collect()).unwrap_or_default();
+    Ok(Table { header, rows })
+}
+
+/// The first that most rows have. A comma comes late, since it can be a decimal mark.
+/// A file of one column gets one that it lacks.
+fn delimiter(text: &str, hints: &Hints) -> Result<u8, Error> {
+    let lines =
+        text.lines().map(str::trim_ascii).filter(|line| !line.is_empty() && !line.starts_with('#'));
+    let lines = Vec::from_iter(lines.take(2 * LONGEST_PREAMBLE + 1));
+    let sample = &lines[lines.len() / 2..];
+    let most = |test: &dyn Fn(&str) -> bool| {
+        2 * sample.iter().filter(|it| test(it)).count() > sample.len()
+    };
+    let has =
+        |line: &str, mark: u8| line.split('"').step_by(2).any(|it| it.contains(char::from(mark)));
+    let found = b"\t;|, ".iter().copied().find(|mark| most(&|line| has(line, *mark)));
+    let header = lines.iter().take_while(|line| Cell::read(line).is_none()).last();
+    let is_one_value = most(&|line| Cell::read(line).is_some());
+    Ok(match found {
+        Some(b' ') if is_one_value => b';',
+        Some(b',') if is_one_value => match header {
+            Some(header) => {
+                if has(header, b',') {
+                    b','
+                } else {
+                    b';'
+                }
+            }
+            None if hints.column.is_some() && hints.decimal.is_none() => b',',
+            None if hints.decimal.is_some() || lines.iter().any(|line| !has(line, b',')) => b';',
+            None if !most(&|line| {
+                matches!(Cell::read(line), Some(Cell::Number(Number([None, _]))))
+            }) =>
+            {
+                b';'
+            }
+            None => {
+                let line = quoted(lines[0]);
+                return Err(bad(format_args!(
+                    "{line} could be one number or two columns: pass --decimal comma or --column"
+                )));
+            }
+        },
+        found => found.unwrap_or(b';'),
+    })
+}

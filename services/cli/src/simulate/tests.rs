@@ -1,0 +1,96 @@
+use super::trace::{First, Hints, Mark, Unit, read};
+
+const TIMES: [i64; 3] = [0, 1500, 62_250];
+
+#[test]
+fn a_trace_reads_the_same_however_it_was_saved() {
+    for file in [
+        "0\n1.5\n62.25",
+        "\u{feff}seconds\r\n10.000\r\n\r\n11.500\r\n72.250\r\n",
+        "# a note\r62.25\r0\r1.5\r",
+        "Zeit\n0,0\n1,5\n62,25\n",
+        "0\n1,5\n62,25\n",
+        "1700000000\n1700000001.5\n1700000062.25\n",
+        "1700000000000\n1700000001500\n1700000062250\n",
+        "1700000000000000000\n1700000001500000000\n1700000062250000000\n",
+        "id,arrival_ms,response_time\n1,0.0,7\n2,\"1,500.0\",7\n3,\"62,250.0\",7\n",
+        "time,tokens\n0,5\n1.5,6\n62.25,7\n",
+        "t size\n0   5\n1.5 6\n62.25 7\n",
+        "Requests in May\n\nTIMESTAMP,tokens\n2023-11-16 18:17:03.9799600,1\n2023-11-16 18:17:05.4799600,2\n,\n2023-11-16 18:18:06.2299600,3\n",
+        "sep=;\nn;Zeit\n1;16.11.2023 23:59:00\n2;16.11.2023 23:59:01,5\nn;Zeit\n3;17.11.2023 00:00:02,25\n",
+        "2023-11-16T18:00:00Z\n2023-11-16T19:00:01.5+01:00\n2023-11-16T12:31:02.25-0530\n",
+        "date\ttime\tpath\n11/16/2023\t11:59:00 PM\t/a\n11/16/2023\t11:59:01.5 PM\t/b\n11/17/2023\t12:00:02.25 AM\t/c\n",
+        "01/02/2023 9:00:00\n01/02/2023 9:00:01.5\n01/02/2023 9:01:02.25\n",
+        "\"Thu, 16 Nov 2023 09:00:00 GMT\"\n\"Nov 16, 2023 09:00:01.5 UTC\"\n[16/Nov/2023:09:01:02.25 +0000]\n",
+        "2023-11-16 09:00:00,000\n2023-11-16 09:00:01,500\n2023-11-16 09:01:02,250\n",
+        "09:00:00\n09:00:01.5\n09:01:02.25\n",
+    ] {
+        let arrivals = read(file.as_bytes(), &Hints::default()).map(|trace| trace.arrivals);
+        assert_eq!(arrivals, Ok(TIMES.into()), "{file}");
+    }
+}
+
+#[test]
+fn an_ambiguous_trace_names_its_cause_and_the_flag_that_settles_it() {
+    let none = Hints::default;
+    let column = |name: &str| Hints { column: Some(name.into()), ..none() };
+    for (file, cause, hints, last) in [
+        ("a,b\n0,5\n2,6\n", r#"columns "a", "b": say which with --column"#, column("B"), 1000),
+        ("0,5\n2,6\n", "one number or two columns", column("1"), 2000),
+        ("0,5\n2,6\n", "--decimal comma", Hints { decimal: Some(Mark::Comma), ..none() }, 2100),
+        (
+            "t\n1,000\n2,500\n",
+            r#"line 3: "2,500" could have a decimal comma"#,
+            Hints { decimal: Some(Mark::Point), ..none() },
+            1_500_000,
+        ),
+        (
+            "01/02/2023 9:00\n02/02/2023 9:00\n",
+            "line 2",
+            Hints { date_first: Some(First::Day), ..none() },
+            86_400_000,
+        ),
+        (
+            "45246.5\n45246.75\n",
+            "--unit days",
+            Hints { unit: Some(Unit::Days), ..none() },
+            21_600_000,
+        ),
+        ("0\n99000000\n", "400 days", Hints { unit: Some(Unit::Ms), ..none() }, 99_000_000),
+    ] {
+        let message = read(file.as_bytes(), &none()).unwrap_err().message;
+        assert!(message.contains(cause), "{file}: {message}");
+        assert_eq!(read(file.as_bytes(), &hints).unwrap().arrivals, [0, last], "{file}");
+    }
+}
+
+#[test]
+fn a_trace_that_cannot_be_read_says_where() {
+    for (file, cause) in [
+        ("", "no times"),
+        ("time\n", "no times"),
+        ("5\n", "all the same"),
+        ("17:04.0\n17:05.1\n", r#"line 2 is "17:05.1""#),
+        ("1\n2\n\n3\nTotal\n5\n6\n7\n8\n9\n", r#"line 5: "Total" is not a time"#),
+        ("time,n\n1,1\n2,1\n3,1\n4,1\n,4\n", r#"line 6: "" is not a time"#),
+        ("1\nNaN\n3\n", "line 2"),
+        ("2023-11-16\n2023-11-17\n", "no time of day"),
+        ("2023-11-16 09:00:00Z\n2023-11-16 09:00:01\n", "time zone"),
+        ("23:59:59\n00:00:01\n", "next day"),
+    ] {
+        let message = read(file.as_bytes(), &Hints::default()).unwrap_err().message;
+        assert!(message.contains(cause), "{file}: {message}");
+    }
+}
+
+#[test]
+fn no_text_causes_a_panic() {
+    let parts = [
+        "1", "25", "2023", "-", "/", ".", ",", ":", ";", " ", "\n", "\"", "T", "Z", "+", "pm", "é",
+        "#", "e9", "Nov",
+    ];
+    let mut rng = fastrand::Rng::with_seed(2);
+    let files = (0..30_000)
+        .map(|_| (0..rng.usize(..16)).map(|_| rng.choice(parts).unwrap()).collect::<String>());
+    assert!(files.filter(|file| read(file.as_bytes(), &Hints::default()).is_ok()).count() > 20);
+}

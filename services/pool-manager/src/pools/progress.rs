@@ -1,0 +1,194 @@
+//! One pool: what is known of it, and the next thing to do for it.
+
+use simmer_model::{Backoff, Key, Millis, Mirror, Versioned};
+use simmer_protocol::facts::Fact;
+use simmer_protocol::internal::{
+    AutoscalerFact, PoolFact, PoolReport, RemoveTargetRequest, ResizeTargetRequest, Sizing, Target,
+};
+use simmer_resources::{Invalid, PodPoolStatus, ValidSpec};
+
+use super::hpa;
+use super::sizing::Demand;
+use crate::status::{self, AutoscalerState, Findings};
+
+/// A busy pool's status is written no more often than this.
+pub const STATUS_PACE: Millis = 500;
+/// The pod-factory reports every pool every 2 s. One that it stops reporting is sent again.
+pub const REPORT_LIFE: Millis = 6000;
+/// A pod-factory that comes back should not wait long for its targets.
+const LONGEST_PAUSE: Millis = 2000;
+
+/// The term and the sequence of a message to the pod-factory are still to be filled in.
+#[derive(Debug, PartialEq)]
+pub enum Action {
+    /// So is the namespace's UID.
+    SendTarget(Box<Target>),
+    ResizeTarget(ResizeTargetRequest),
+    /// To be sent only if a live GET shows the pool gone.
+    RemoveTarget(RemoveTargetRequest),
+    Autoscale(hpa::Step),
+    WriteStatus(Box<PoolFact>, Box<PodPoolStatus>),
+}
+
+/// One kind of action's pauses.
+#[derive(Default)]
+struct Lane {
+    /// One runs at a time, and a slow write to Kubernetes holds up no target.
+    busy: bool,
+    backoff: Backoff,
+    after: Millis,
+}
+
+#[derive(Default)]
+pub struct Progress {
+    /// Of the pool that `demand` is about.
+    pub uid: String,
+    pub demand: Demand,
+    /// With the generation that it was read from. Unset once its base has changed.
+    pub spec: Option<(i64, Result<ValidSpec, Invalid>)>,
+    pub sizing: Option<Sizing>,
+    pub report: Option<PoolReport>,
+    pub reported_at: Millis,
+    /// The UID, generation and revision that the pod-factory acknowledged in this term.
+    pub sent: Option<(String, i64, String)>,
+    /// The last claim in what was saved of its learning, whether it was quiet, and when that was.
+    pub saved: Option<(Millis, bool, Millis)>,
+    /// Why the API server refused the pool's HPA.
+    refusal: Option<String>,
+    /// The last status written, and the version that it was written over.
+    written: Option<(u64, PodPoolStatus)>,
+    lanes: [Lane; 3],
+}
+
+impl Action {
+    fn lane(&self) -> usize {
+        match self {
+            Self::SendTarget(_) | Self::ResizeTarget(_) | Self::RemoveTarget(_) => 0,
+            Self::Autoscale(_) => 1,
+            Self::WriteStatus(..) => 2,
+        }
+    }
+}
+
+impl Progress {
+    pub fn valid_spec(&self) -> Option<&ValidSpec> {
+        self.spec.as_ref()?.1.as_ref().ok()
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.lanes.iter().any(|lane| lane.busy)
+    }
+
+    /// The first action that may start now, or else when to look again.
+    pub fn next(
+        &mut self,
+        key: &Key,
+        fact: Option<&PoolFact>,
+        autoscalers: &Mirror<AutoscalerFact>,
+        now: Millis,
+    ) -> Result<Action, Millis> {
+        let mut wanted = Vec::from_iter(self.target_action(key, fact));
+        if let Some((fact, (_, spec))) = fact.zip(self.spec.as_ref()) {
+            let (step, findings) = self.inspect(fact, spec, autoscalers);
+            wanted.extend(step.map(Action::Autoscale));
+            let status = status::compute(fact, &findings, self.report.as_ref(), now);
+            // An older CRD drops the fields that it does not know, so they never read back.
+            let is_moot =
+                self.written.as_ref().is_some_and(|it| (it.0, &it.1) == (fact.version(), &status));
+            if !is_moot && status::stored(fact).as_ref() != Some(&status) {
+                wanted.push(Action::WriteStatus(Box::new(fact.clone()), Box::new(status)));
+            }
+        }
+        wanted.retain(|action| !self.lanes[action.lane()].busy);
+        let after = |action: &Action| self.lanes[action.lane()].after;
+        let expiry = if self.report.is_some() { self.reported_at } else { now } + REPORT_LIFE;
+        let wake = wanted.iter().map(after).fold(expiry, Millis::min);
+        let action = wanted.into_iter().find(|action| after(action) <= now).ok_or(wake)?;
+        self.lanes[action.lane()].busy = true;
+        Ok(action)
+    }
+
+    pub fn inspect<'a>(
+        &self,
+        fact: &PoolFact,
+        spec: &'a Result<ValidSpec, Invalid>,
+        autoscalers: &Mirror<AutoscalerFact>,
+    ) -> (Option<hpa::Step>, Findings<'a>) {
+        let key = fact.key();
+        let Some(valid) = spec.as_ref().ok().filter(|_| autoscalers.covers(&key.namespace)) else {
+            return (None, Findings { spec, autoscaler: AutoscalerState::Unknown });
+        };
+        let (step, rival) = hpa::plan(&key, fact.uid(), valid.scaling.hpa.as_ref(), autoscalers);
+        let autoscaler = match (rival, &step, &self.refusal) {
+            _ if valid.scaling.hpa.is_none() => AutoscalerState::Unwanted,
+            (Some(rival), ..) => AutoscalerState::Rival(rival),
+            (None, None, _) => AutoscalerState::Ready,
+            (None, Some(_), Some(why)) => AutoscalerState::Refused(why.clone()),
+            (None, Some(_), None) => AutoscalerState::Unknown,
+        };
+        (step, Findings { spec, autoscaler })
+    }
+
+    fn target_action(&self, key: &Key, fact: Option<&PoolFact>) -> Option<Action> {
+        let Key { namespace, name: pool } = key.clone();
+        let uid = fact.map(|fact| fact.uid().to_owned()).unwrap_or_default();
+        let report = self.report.as_ref().filter(|report| fact.is_some() && report.uid == uid);
+        if let Some((fact, spec)) = fact.zip(self.valid_spec())
+            && let Some((template, sizing)) = spec.template.as_ref().zip(self.sizing.as_ref())
+        {
+            let version = (uid.clone(), fact.generation, template.revision.clone());
+            let is_stored = report.is_some_and(|it| {
+                it.generation > version.1
+                    || (it.generation, &it.revision) == (version.1, &version.2)
+            });
+            if !is_stored || self.sent != Some(version) {
+                return Some(Action::SendTarget(Box::new(Target {
+                    namespace,
+                    pool,
+                    uid,
+                    generation: fact.generation,
+                    size: sizing.size,
+                    sizing: Some(sizing.clone()),
+                    max_size: spec.max_size,
+                    template: template.json.clone(),
+                    revision: template.revision.clone(),
+                    rules: Some(spec.rules.clone()),
+                    claim_ttl_ms: spec.claim_ttl,
+                    ..Target::default()
+                })));
+            }
+        }
+        match report {
+            Some(report) => {
+                let sizing = Some(self.sizing.clone()?);
+                let request =
+                    ResizeTargetRequest { namespace, pool, uid, sizing, ..Default::default() };
+                (report.sizing.is_some() && report.sizing != request.sizing)
+                    .then_some(Action::ResizeTarget(request))
+            }
+            // The target is that of a pool which is gone, or was made again and has none yet.
+            None => {
+                let uid = self.report.as_ref()?.uid.clone();
+                Some(Action::RemoveTarget(RemoveTargetRequest { namespace, pool, uid, term: 0 }))
+            }
+        }
+    }
+
+    pub fn finish(&mut self, action: &Action, failure: Option<&str>, now: Millis) {
+        let lane = &mut self.lanes[action.lane()];
+        lane.backoff.wake();
+        match failure {
+            Some(_) => lane.backoff.fail(now),
+            None => lane.backoff = Backoff::default(),
+        }
+        (lane.busy, lane.after) = (false, lane.backoff.until());
+        match action {
+            Action::WriteStatus(fact, status) => {
+                lane.after = lane.after.max(now + STATUS_PACE);
+                self.written = failure.is_none().then(|| (fact.version(), (**status).clone()));
+            }
+            Action::Autoscale(_) => self.refusal = failure.map(str::to_owned),
+            _ => lane.after = lane.after.min(now + LONGEST_PAUSE),
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! `pool.scale`: a new size, or more pods for a while.
+
+use kube::api::{Patch, PatchParams};
+use serde_json::json;
+use simmer_bus::Request;
+use simmer_model::{ClaimId, Key};
+use simmer_protocol::facts::Fact;
+use simmer_protocol::internal::{ExtraRecord, PoolFact};
+use simmer_protocol::time::{self, LONGEST_SPAN};
+use simmer_protocol::v1::{Error, ErrorCode, Pool, ScalePoolRequest, TemporaryScale};
+use simmer_resources::cluster::find;
+use simmer_resources::{MAX_SIZE, ValidSpec};
+
+use crate::Manager;
+use crate::pools::memory::extra_path;
+
+enum Change {
+    Size(u32),
+    /// With its id.
+    Extra((String, ExtraRecord)),
+}
+
+impl Manager {
+    pub async fn scale(&self, request: &mut Request) -> Result<Pool, Error> {
+        let ScalePoolRequest { name, size, temporary } = request.decode()?;
+        let key = self.key(request, name)?;
+        if size.is_some() && temporary.is_some() {
+            return Err(Error::invalid("BAD_SIZE", "size", "give size or temporary, and not both"));
+        }
+        let change =
+            temporary.map(check).transpose()?.map(Change::Extra).or(size.map(Change::Size));
+        let change = change.ok_or_else(|| Error::missing("size"))?;
+        let fact = self.live(&key).await?;
+        let spec = self.pools().spec(&key, &fact).map_err(|why| {
+            let message =
+                format!("pool {} is invalid, so a new size would have no effect: {why}", key.name);
+            Error::new(ErrorCode::FailedPrecondition, "POOL_INVALID", message)
+        })?;
+        match change {
+            Change::Size(size) => self.set_size(key, &spec, size).await,
+            Change::Extra(_) if spec.rules.per_node.is_some() => {
+                let message = format!("pool {} keeps one pod on each node, and no more", key.name);
+                Err(Error::new(ErrorCode::FailedPrecondition, "PER_NODE", message))
+            }
+            Change::Extra(asked) => self.add_extra(&key, &fact, asked).await,
+        }
+    }
+
+    async fn set_size(&self, key: Key, spec: &ValidSpec, size: u32) -> Result<Pool, Error> {
+        match spec.max_size {
+            Some(max) if size > max => {
+                let message = format!(
+                    "size ({size}) is above spec.maxSize ({max}): raise maxSize or lower size"
+                );
+                return Err(Error::invalid("BAD_SIZE", "size", message));
+            }
+            _ if size > MAX_SIZE => {
+                return Err(Error::invalid(
+                    "BAD_SIZE",
+                    "size",
+                    format_args!("size ({size}) is above {MAX_SIZE}"),
+                ));
+            }
+            _ => {}
+        }
+        let params = PatchParams {
+            field_manager: Some("simmer-scale".to_owned()),
+            ..PatchParams::default()
+        };
+        let patch = Patch::Merge(json!({"spec": {"size": size}}));
+        let scaled =
+            find(self.cluster.pools(&key.namespace).patch(&key.name, &params, &patch)).await?;
+        Ok(self
+            .acknowledged(&key, self.absorb(scaled.ok_or_else(|| Error::pool_not_found(&key))?))
+            .await)
+    }
+
+    /// It answers once the request is committed. If that fails, the term ends and takes this task with it.
+    async fn add_extra(
+        &self,
+        key: &Key,
+        fact: &PoolFact,
+        (id, asked): (String, ExtraRecord),
+    ) -> Result<Pool, Error> {
+        let asked = ExtraRecord { pool_uid: fact.uid().to_owned(), ..asked };
+        self.update(|pools| pools.request_extra(key, &id, asked, time::now()))?;
+        let (path, mut acted) = (extra_path(key, &id), self.acted.subscribe());
+        let _ = acted.wait_for(|()| self.pools().memory.is_committed(&path)).await.map(drop);
+        self.wait(|| self.pools().is_sized(key)).await;
+        Ok(self.pools().show(key, fact, time::now()))
+    }
+}
+
+fn check(
+    TemporaryScale { id, extra, duration }: TemporaryScale,
+) -> Result<(String, ExtraRecord), Error> {
+    if id.is_empty() {
+        return Err(Error::missing("temporary.id"));
+    }
+    if id.parse::<ClaimId>().is_err() {
+        let message = "temporary.id must be 1 to 128 letters, digits, '.', '_', ':' and '-'";
+        return Err(Error::invalid("BAD_ID", "temporary.id", message));
+    }
+    let extra = extra.ok_or_else(|| Error::missing("temporary.extra"))?;
+    if extra > MAX_SIZE {
+        let message = format!("temporary.extra ({extra}) is above {MAX_SIZE}");
+        return Err(Error::invalid("BAD_SIZE", "temporary.extra", message));
+    }
+    let duration_ms = match duration.map(time::from_duration) {
+        _ if extra == 0 => 0,
+        None => return Err(Error::missing("temporary.duration")),
+        Some(span @ 1..=LONGEST_SPAN) => span,
+        Some(_) => {
+            let message = "temporary.duration must be more than 0s, and at most a year";
+            return Err(Error::invalid("BAD_DURATION", "temporary.duration", message));
+        }
+    };
+    Ok((
+        id,
+        ExtraRecord {
+            extra,
+            duration_ms,
+            until_ms: time::now() + duration_ms,
+            pool_uid: String::new(),
+        },
+    ))
+}

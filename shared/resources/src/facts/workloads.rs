@@ -1,0 +1,64 @@
+//! The objects that a pool can be based on or scaled by, as facts.
+
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
+use k8s_openapi::api::core::v1::PodTemplate;
+use kube::api::ObjectMeta;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use simmer_model::text::clipped;
+use simmer_protocol::internal::{AutoscalerFact, DeploymentFact, PodTemplateFact};
+
+use super::{identity, json};
+use crate::raw_pool::shallow;
+
+/// On an HPA of Simmer's: a digest of the spec that it was given.
+pub const DIGEST: &str = "simmer.dev/digest";
+
+/// The template stays text, so that a field which is newer than this release passes through.
+#[derive(Clone, Debug, Deserialize, kube::Resource)]
+#[resource(inherit = PodTemplate)]
+pub struct RawPodTemplate {
+    #[serde(deserialize_with = "shallow")]
+    metadata: ObjectMeta,
+    template: Option<Box<RawValue>>,
+}
+
+#[derive(Clone, Debug, Deserialize, kube::Resource)]
+#[resource(inherit = Deployment)]
+pub struct RawDeployment {
+    #[serde(deserialize_with = "shallow")]
+    metadata: ObjectMeta,
+    spec: Option<DeploymentSpec>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct DeploymentSpec {
+    template: Option<Box<RawValue>>,
+}
+
+pub fn pod_template(RawPodTemplate { metadata, template }: RawPodTemplate) -> PodTemplateFact {
+    PodTemplateFact { identity: Some(identity(&metadata)), template: json(template) }
+}
+
+pub fn deployment(RawDeployment { metadata, spec }: RawDeployment) -> DeploymentFact {
+    let template = json(spec.and_then(|spec| spec.template));
+    DeploymentFact { identity: Some(identity(&metadata)), template }
+}
+
+pub fn autoscaler(hpa: HorizontalPodAutoscaler) -> AutoscalerFact {
+    let (meta, spec) = (hpa.metadata, hpa.spec.unwrap_or_default());
+    let aim = spec.scale_target_ref;
+    let is_pool =
+        aim.kind == "PodPool" && aim.api_version.is_some_and(|it| it.starts_with("simmer.dev/"));
+    let owner = meta.owner_references.iter().flatten().find(|it| it.controller == Some(true));
+    let digest = meta.annotations.as_ref().and_then(|all| all.get(DIGEST));
+    AutoscalerFact {
+        identity: Some(identity(&meta)),
+        pool: if is_pool { clipped(&aim.name, 253) } else { String::new() },
+        owner: owner.map(|owner| clipped(&owner.uid, 64)).unwrap_or_default(),
+        digest: digest.map(|digest| clipped(digest, 64)).unwrap_or_default(),
+        min_replicas: spec.min_replicas.unwrap_or(1),
+        max_replicas: spec.max_replicas,
+    }
+}

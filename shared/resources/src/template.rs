@@ -1,0 +1,131 @@
+//! A pool's template: its own, or its changes on top of a base.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use simmer_model::metadata::{PREFIX, Pairs};
+use simmer_model::text::quoted;
+use simmer_model::{digest, names};
+use simmer_protocol::internal::Rules;
+
+use crate::Invalid;
+use crate::merge::{merge, without_nulls};
+use crate::validation::read;
+
+/// The template is stored in the ledger and sent over NATS.
+pub(crate) const MAX_TEMPLATE: usize = 128 << 10;
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TemplateRef {
+    pub kind: BaseKind,
+    pub name: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum BaseKind {
+    PodTemplate,
+    Deployment,
+}
+
+impl std::fmt::Display for TemplateRef {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:?} {}", self.kind, self.name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Template {
+    /// With sorted keys.
+    pub json: String,
+    pub revision: String,
+}
+
+/// Of the base's metadata, only the labels and annotations are a pod's to have.
+pub(crate) fn on_top_of(base: &Value, changes: Option<&Value>) -> Value {
+    let metadata = ["labels", "annotations"].map(|part| (part, base["metadata"][part].clone()));
+    let mut template =
+        without_nulls(&json!({"metadata": Value::from_iter(metadata), "spec": base["spec"]}));
+    changes.into_iter().for_each(|changes| merge(&mut template, changes));
+    template
+}
+
+impl Template {
+    pub(crate) fn new(mut template: Value, rules: &Rules) -> Result<Self, Invalid> {
+        template.sort_all_objects();
+        let json = template.to_string();
+        if json.len() > MAX_TEMPLATE {
+            let complaint = format!("has {} bytes, and the limit is {MAX_TEMPLATE}", json.len());
+            return Err(Invalid::new("spec.template", complaint));
+        }
+        // These rules change the pods that a template makes.
+        let token = format!("token for {}", rules.main_container);
+        let marks = [
+            rules.reuse.then_some("reuse"),
+            rules.pod_token.then_some(&token),
+            rules.per_node.as_ref().map(|_| "per node"),
+        ];
+        let parts = [json.as_str()].into_iter().chain(marks.into_iter().flatten());
+        Ok(Self { revision: format!("{:010x}", digest(parts) >> 24), json })
+    }
+}
+
+/// The parts of a template that Simmer itself reads or adds to.
+#[derive(serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Parts {
+    metadata: Option<TemplateMeta>,
+    spec: TemplateSpec,
+}
+
+#[derive(Default, serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+struct TemplateMeta {
+    labels: Option<Pairs>,
+    annotations: Option<Pairs>,
+    /// kubectl prints it as null in every template that it generates.
+    #[serde(default, rename = "creationTimestamp")]
+    _creation_timestamp: (),
+}
+
+#[derive(serde::Deserialize)]
+struct TemplateSpec {
+    containers: Vec<serde_json::Map<String, Value>>,
+}
+
+pub(crate) fn check(template: &Value) -> Result<(), Invalid> {
+    // serde would read a list as the fields in their order.
+    for (path, part) in
+        [("", template), (".metadata", &template["metadata"]), (".spec", &template["spec"])]
+    {
+        if part.is_array() {
+            return Err(Invalid::new(
+                format!("spec.template{path}"),
+                "is a list: make it an object",
+            ));
+        }
+    }
+    let Parts { metadata, spec } = read("spec.template", template)?;
+    if spec.containers.is_empty() {
+        return Err(Invalid::new("spec.template.spec.containers", "is empty: add a container"));
+    }
+    let metadata = metadata.unwrap_or_default();
+    let (labels, annotations) =
+        (metadata.labels.unwrap_or_default(), metadata.annotations.unwrap_or_default());
+    for (name, pairs) in [("labels", &labels), ("annotations", &annotations)] {
+        if let Some(key) = pairs.keys().find(|key| key.starts_with(PREFIX)) {
+            let complaint =
+                format!("has {}, but keys under {PREFIX} are Simmer's: use another", quoted(key));
+            return Err(Invalid::new(format!("spec.template.metadata.{name}"), complaint));
+        }
+    }
+    for (key, value) in &labels {
+        if let Err(why) = names::label_key(key).and_then(|()| names::label_value(value)) {
+            return Err(Invalid::new(
+                "spec.template.metadata.labels",
+                format!("is not valid: {why}"),
+            ));
+        }
+    }
+    Ok(())
+}
