@@ -50,7 +50,10 @@ async fn the_real_hpa_controller_resizes_a_pool_and_someone_elses_hpa_is_left_al
     rig.counts("p", 5, 0).await;
     rig.kubectl("delete hpa own", "").await.ok();
     hpas("p:2,").await;
+    rig.apply("q", &with_hpa(json!({"maxReplicas": 9}))).await;
     rig.apply("p", &spec(1)).await;
+    hpas("q:1,").await;
+    rig.client.delete_pool("q").await.unwrap();
     hpas("").await;
 }
 

@@ -54,7 +54,10 @@ impl Manager {
         self.tenancy.check(ApplyPoolRequest::VERB, &key.namespace)?;
         check_labels(&labels)?;
         let spec = encoding::from_struct(&spec.ok_or_else(|| Error::missing("spec"))?);
-        let valid = self.pools().validate(&key, &spec, ValidSpec::check_applied)?;
+        let valid = {
+            let pools = self.pools();
+            ValidSpec::check_applied(&spec, &|base| pools.bases.find(&key, base))?
+        };
         if let Some(template) = valid.template {
             self.try_template(&key, serde_json::from_str(&template.json).unwrap_or_default())
                 .await?;

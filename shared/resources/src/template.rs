@@ -47,6 +47,13 @@ pub(crate) fn on_top_of(base: &Value, changes: Option<&Value>) -> Value {
     let mut template =
         without_nulls(&json!({"metadata": Value::from_iter(metadata), "spec": base["spec"]}));
     changes.into_iter().for_each(|changes| merge(&mut template, changes));
+    // This empty list says something: that the pods are not to be spread.
+    let spread = "/spec/topologySpreadConstraints";
+    if changes.and_then(|it| it.pointer(spread)) == Some(&json!([]))
+        && let Some(Value::Object(spec)) = template.get_mut("spec")
+    {
+        spec.insert("topologySpreadConstraints".to_owned(), json!([]));
+    }
     template
 }
 

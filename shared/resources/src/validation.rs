@@ -48,18 +48,18 @@ pub struct ValidSpec {
 }
 
 /// Finds the template of a base, as JSON.
-pub type Bases<'a> = &'a dyn Fn(&TemplateRef) -> Option<&'a str>;
+type FindBase<'a> = &'a dyn Fn(&TemplateRef) -> Option<&'a str>;
 
 impl ValidSpec {
     /// Checks a spec that is about to be applied. If it has no size, the stored
     /// one stays, and only the API server can hold that against the other fields.
-    pub fn check_applied(spec: &Value, bases: Bases<'_>) -> Result<Self, Invalid> {
+    pub fn check_applied(spec: &Value, bases: FindBase<'_>) -> Result<Self, Invalid> {
         let (mut spec, size) = (spec.clone(), u8::from(spec["scaling"]["hpa"].is_object()));
         spec.as_object_mut().map(|fields| fields.entry("size").or_insert(size.into()));
         Self::new(&spec, bases)
     }
 
-    pub fn new(spec: &Value, bases: Bases<'_>) -> Result<Self, Invalid> {
+    pub fn new(spec: &Value, bases: FindBase<'_>) -> Result<Self, Invalid> {
         if depth(spec) > MAX_DEPTH {
             return Err(too_much("spec"));
         }
@@ -77,7 +77,7 @@ impl ValidSpec {
     }
 }
 
-fn whole_template(spec: &PodPoolSpec, bases: Bases<'_>) -> Result<Option<Value>, Invalid> {
+fn whole_template(spec: &PodPoolSpec, bases: FindBase<'_>) -> Result<Option<Value>, Invalid> {
     let Some(base) = &spec.template_ref else {
         let missing = || Invalid::new("spec.template", "is missing: add it, or spec.templateRef");
         return spec.template.clone().map(Some).ok_or_else(missing);
@@ -273,7 +273,7 @@ mod tests {
 
     #[test]
     fn a_pools_own_template_goes_on_top_of_its_base() {
-        let changes = json!({"metadata": {"labels": {"app": null}}, "spec": {"containers": [{"name": "main", "image": "own"}]}});
+        let changes = json!({"metadata": {"labels": {"app": null}}, "spec": {"containers": [{"name": "main", "image": "own"}], "topologySpreadConstraints": []}});
         let on = |name: &str| {
             let base = json!({"kind": "Deployment", "name": name});
             check(json!({"templateRef": base, "template": changes, "mainContainer": "main"}))
@@ -282,7 +282,7 @@ mod tests {
         };
         assert_eq!(
             on("base").unwrap().json,
-            r#"{"metadata":{"labels":{"tier":"t"}},"spec":{"containers":[{"args":["a"],"image":"own","name":"main"}]}}"#
+            r#"{"metadata":{"labels":{"tier":"t"}},"spec":{"containers":[{"args":["a"],"image":"own","name":"main"}],"topologySpreadConstraints":[]}}"#
         );
         assert_eq!(on("missing"), None);
     }

@@ -77,7 +77,8 @@ impl<C: Caller> Factory<'_, C> {
         let nodes = self.view.nodes.iter().filter(|(key, node)| {
             filter.passes(node) && (beside.is_empty() || hosts.contains(&key.name))
         });
-        Some(nodes.map(|(key, _)| key.name.as_str()).collect())
+        let most = pool.max_size().map_or(usize::MAX, |max| max as usize);
+        Some(nodes.map(|(key, _)| key.name.as_str()).take(most).collect())
     }
 
     fn residents<'a>(&'a self, key: &Key, pool: &'a Pool) -> Vec<Resident<'a>> {

@@ -83,7 +83,7 @@ impl Pool {
     /// The pods that are neither fresh nor an older template's to replace.
     fn taken(&self) -> u32 {
         self.stock.count(Shelf::HELD, Revision::Any)
-            + self.stock.count(Shelf::RETURNED, Revision::Is(self.revision()))
+            + self.stock.count(Shelf::RETURNED, self.lasting())
     }
 
     /// How many other pods `maxSize` leaves room for.
@@ -97,10 +97,10 @@ impl Pool {
         self.max_size().is_some_and(|max| pods[0] + pods[1] > max)
     }
 
-    /// The pods of the current template that have had a claim and count toward `size`.
+    /// The pods that have had a claim and count toward `size`.
     pub fn reused(&self) -> u32 {
-        let current = Revision::Is(self.revision());
-        self.stock.count(&[Shelf::Shared], current) + self.stock.count(Shelf::RETURNED, current)
+        self.stock.count(&[Shelf::Shared], self.lasting())
+            + self.stock.count(Shelf::RETURNED, self.lasting())
     }
 
     /// How many fresh pods the queue needs.
@@ -112,7 +112,8 @@ impl Pool {
     pub fn census(&self) -> Census {
         let (current, old) = (Revision::Is(self.revision()), Revision::Not(self.revision()));
         let (size, demand) = (self.size(), if self.is_per_node() { 0 } else { self.demand() });
-        let old_returned = self.stock.count(Shelf::RETURNED, old);
+        let old_returned =
+            if self.falls_back() { 0 } else { self.stock.count(Shelf::RETURNED, old) };
         // A pod that is claimed still counts in a reuse pool, so a claim that waits adds
         // to the size only once the pods that the size calls for are spoken for.
         let (size, waiting, old_usable) = match self.reuses() {

@@ -27,6 +27,11 @@ impl Pool {
             && self.blueprint.as_ref().is_some_and(|it| !it.rules.hide_old && it.nodes.is_none())
     }
 
+    /// The reused pods that are not a rollout's to replace.
+    pub fn lasting(&self) -> Revision<'_> {
+        if self.falls_back() { Revision::Any } else { Revision::Is(self.revision()) }
+    }
+
     /// Idle and starting pods of an older template.
     pub fn outdated(&self) -> u32 {
         self.stock.count(Shelf::IDLE, Revision::Not(self.revision()))
@@ -58,6 +63,12 @@ impl<C: Caller> Factory<'_, C> {
     /// Notes that the current template works or has stalled. Returns when to look again.
     pub(super) fn check_rollout(&mut self, key: &Key) -> Option<Millis> {
         let pool = self.pools.get_mut(key)?;
+        // After a rollback, pods that were ready all along are the proof.
+        pool.rollout.is_proven = pool.rollout.is_proven
+            || pool.stock.count(
+                &[Shelf::Ready, Shelf::Reluctant, Shelf::Used],
+                Revision::Is(pool.revision()),
+            ) > 0;
         if pool.rollout.is_proven && pool.rollout.fallback.take().is_some() {
             pool.rollout.stall = None;
             self.journal.delete::<FallbackRecord>(key);
@@ -80,12 +91,14 @@ impl<C: Caller> Factory<'_, C> {
     pub(super) fn stall(&self, key: &Key) -> Option<Cause> {
         let pool =
             self.pools.get(key).filter(|it| it.rollout.fallback.is_some() || it.outdated() > 0)?;
-        let overdue = || {
-            let (_, span) = self.slowest(key).filter(|(at, _)| *at <= self.now)?;
+        let overdue = self.slowest(key).filter(|(at, _)| *at <= self.now).map(|(_, span)| {
             let message = format!("a new pod has not become ready in {}s", span as f64 / 1000.0);
-            Some(Cause::new("ROLLOUT_STALLED", message))
-        };
-        self.obstacle(key).or_else(overdue).or_else(|| pool.rollout.stall.clone())
+            Cause::new("ROLLOUT_STALLED", message)
+        });
+        // Room comes when an old pod has stopped, or a node has been added.
+        let obstacle =
+            self.obstacle(key).filter(|it| it.reason != "UNSCHEDULABLE" || overdue.is_some());
+        obstacle.or(overdue).or_else(|| pool.rollout.stall.clone())
     }
 
     /// When the oldest new pod that is not ready passes the progress deadline, and how long that is.

@@ -36,7 +36,8 @@ impl Outlook {
         Self {
             warm: pool.stock.count(Shelf::WARM, Revision::Any),
             coming: pool.stock.count(Shelf::COMING, Revision::Is(pool.revision())),
-            room: pool.room(),
+            // In a stall, one place is the new template's.
+            room: pool.room().saturating_sub(pool.falls_back().into()),
             owed,
             emptiest: OnceCell::new(),
         }
@@ -130,8 +131,7 @@ impl<C: Caller> Factory<'_, C> {
                 !offers.promised().contains_key(&place.share_key) && parties.insert(party)
             }));
             if outlook.owed > outlook.room
-                && let Some(pod) =
-                    pool.stock.oldest(&[Shelf::Used], Revision::Is(pool.revision())).next()
+                && let Some(pod) = pool.stock.oldest(&[Shelf::Used], pool.lasting()).next()
             {
                 return Some(Step::Retire(pool_key.sibling(pod)));
             }

@@ -91,7 +91,7 @@ impl<C: Caller> Factory<'_, C> {
             pool.stock.newest(shelves, revision).map(|name| (self.now, key.sibling(name)))
         };
         if plan.retire_old > 0 {
-            return at_once(Shelf::IDLE, old);
+            return at_once(if pool.falls_back() { Shelf::FRESH } else { Shelf::IDLE }, old);
         }
         let timeout = pool.blueprint.as_ref().map_or(0, |blueprint| blueprint.idle_timeout());
         let is_over_max = pool.is_over_max();
@@ -99,7 +99,7 @@ impl<C: Caller> Factory<'_, C> {
             return at_once(Shelf::FRESH, current);
         }
         if is_over_max {
-            return at_once(Shelf::RETURNED, current);
+            return at_once(Shelf::RETURNED, pool.lasting());
         }
         // A pod that does not exist yet is not worth creating only to let it time out.
         let unborn = at_once(&[Shelf::Unborn], current).filter(|_| plan.retire > 0);
@@ -107,14 +107,13 @@ impl<C: Caller> Factory<'_, C> {
             return unborn;
         }
         let fresh = if plan.retire > 0 { Shelf::FRESH } else { &[] };
-        let mut shelves = Vec::from_iter(fresh.chunks(1));
-        if pool.reused() > pool.size() {
-            shelves.push(&[Shelf::Resting]);
-            // One that is being cleaned will be here in a moment.
-            shelves.push(&[Shelf::Used]);
-        }
-        let longest_idle = shelves.into_iter().filter_map(|shelf| {
-            let pod = key.sibling(pool.stock.oldest(shelf, current).next()?);
+        // One that is being cleaned will be on the last shelf in a moment.
+        let returned =
+            if pool.reused() > pool.size() { &[Shelf::Resting, Shelf::Used][..] } else { &[] };
+        let shelves = (fresh.chunks(1).map(|shelf| (shelf, current)))
+            .chain(returned.chunks(1).map(|shelf| (shelf, pool.lasting())));
+        let longest_idle = shelves.filter_map(|(shelf, revision)| {
+            let pod = key.sibling(pool.stock.oldest(shelf, revision).next()?);
             let record = &self.pods.get(&pod)?.record;
             Some((record.born_ms.max(record.released_ms) + timeout, pod))
         });

@@ -93,8 +93,8 @@ impl Census {
     /// At least one new pod stays, to show when the template has begun to work.
     fn fall_back(&self, surge: u32) -> Plan {
         let wanted = self.wanted();
-        let old = wanted.min(self.room().saturating_sub(1));
-        let new = surge.max(1).min(wanted).min(self.room() - old);
+        let old = wanted.min(self.room().saturating_sub(1)).saturating_sub(u32::from(surge == 0));
+        let new = surge.min(wanted).max(1).min(self.room() - old);
         let (have_new, have_old) = (self.ready + self.unready, self.old_ready + self.old_unready);
         Plan {
             create: new.saturating_sub(have_new),
@@ -150,6 +150,20 @@ mod tests {
                 Plan { create, retire, retire_old, create_old: 0 },
                 "{census:?}"
             );
+        }
+    }
+
+    #[test]
+    fn a_pool_that_falls_back_keeps_one_new_pod_and_stays_within_its_bounds() {
+        let pool = Census { size: 8, old_ready: 5, falls_back: true, ..Default::default() };
+        for (census, create, create_old) in [
+            (pool, 2, 3),
+            (Census { max_size: Some(8), ..pool }, 1, 2),
+            (Census { pace: pace(0, 3), ..pool }, 1, 2),
+            (Census { size: 0, old_ready: 0, ..pool }, 1, 0),
+            (Census { size: 0, old_ready: 0, max_size: Some(0), ..pool }, 0, 0),
+        ] {
+            assert_eq!(census.plan(), Plan { create, create_old, ..Plan::default() }, "{census:?}");
         }
     }
 

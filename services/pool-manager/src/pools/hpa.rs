@@ -1,6 +1,6 @@
 //! The HPA that a pool asks for, against those that exist.
 //!
-//! Simmer writes only an HPA that the pool controls, and never the pool's size.
+//! Simmer writes only an HPA that it made for the pool, and never the pool's size.
 
 use kube::Resource;
 use serde_json::{Value, json};
@@ -28,10 +28,11 @@ pub fn plan(
     wanted: Option<&Hpa>,
     all: &Mirror<AutoscalerFact>,
 ) -> (Option<Step>, Option<String>) {
-    let own = all.get(pool).filter(|hpa| hpa.owner == uid);
+    let is_own = |hpa: &AutoscalerFact| hpa.owner == uid && !hpa.digest.is_empty();
+    let own = all.get(pool).filter(|hpa| is_own(hpa));
     // Two that scale one pool would fight.
     let is_rival = |(key, hpa): &(&Key, &AutoscalerFact)| {
-        if *key == pool { hpa.owner != uid } else { hpa.pool == pool.name }
+        if *key == pool { !is_own(hpa) } else { hpa.pool == pool.name }
     };
     let rival = wanted
         .and_then(|_| all.after(&pool.sibling("")).find(is_rival).map(|it| it.0.name.clone()));

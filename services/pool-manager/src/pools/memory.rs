@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use prost::Message;
-use simmer_model::Key;
-use simmer_protocol::internal::{AutoRecord, ExtraRecord};
+use simmer_model::{Key, Millis};
+use simmer_protocol::internal::{AutoRecord, ExtraRecord, Learned};
 use simmer_store::Write;
 
 /// What one pool has learned takes up to 10 KB.
@@ -13,6 +13,26 @@ const MOST_WRITES: usize = 64;
 pub enum Stored {
     Auto(Box<AutoRecord>),
     Extra(String, ExtraRecord),
+}
+
+/// What was last saved of a pool's learning.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Saved {
+    at: Millis,
+    last_claim: Millis,
+    is_awake: bool,
+}
+
+impl Saved {
+    pub fn of(learned: &Learned, at: Millis) -> Self {
+        Self { at, last_claim: learned.last_claim_ms, is_awake: learned.awake.is_some() }
+    }
+
+    /// In a silence nothing is learned, but the size falls.
+    pub fn is_outdated_by(self, new: Self) -> bool {
+        let pace = if new.last_claim == self.last_claim { 30_000 } else { 5000 };
+        new.is_awake != self.is_awake || (new.is_awake && new.at >= self.at + pace)
+    }
 }
 
 pub fn auto_path(pool: &Key) -> String {

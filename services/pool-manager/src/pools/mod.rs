@@ -1,5 +1,6 @@
 //! What the pool-manager knows of all pools, and which needs something next. No I/O.
 
+mod bases;
 pub mod hpa;
 pub mod memory;
 mod progress;
@@ -9,24 +10,24 @@ mod tests;
 
 use std::collections::HashMap;
 
-use serde_json::Value;
 use simmer_model::mirror::Update;
 use simmer_model::{Key, Millis, Mirror, Timers};
 use simmer_protocol::facts::Fact;
 use simmer_protocol::internal::{
-    AutoRecord, AutoscalerFact, DeploymentFact, ExtraRecord, PodTemplateFact, PoolFact, PoolReport,
+    AutoscalerFact, DeploymentFact, ExtraRecord, PodTemplateFact, PoolFact, PoolReport,
 };
 use simmer_protocol::v1::{self, Error};
 use simmer_resources::{BaseKind, Invalid, TemplateRef, ValidSpec, parse_spec};
 use simmer_store::Records;
 
-use self::memory::{Memory, Stored, auto_path, extra_path};
+use self::bases::Bases;
+use self::memory::{Memory, Saved, Stored, extra_path};
 pub use self::progress::Action;
 use self::progress::{Progress, REPORT_LIFE};
 use crate::status;
 
-/// What a pool has learned is saved this often, while it has claims.
-const SAVE_PACE: Millis = 5000;
+/// Every pool is reported within this time.
+const FIRST_REPORT: Millis = 2500;
 /// A watcher that lags may not show a pool yet, so a new term keeps the records of any this long.
 const GRACE: Millis = 60_000;
 
@@ -40,8 +41,7 @@ pub enum News {
 #[derive(Default)]
 pub struct Pools {
     pub mirror: Mirror<PoolFact>,
-    pod_templates: Mirror<PodTemplateFact>,
-    deployments: Mirror<DeploymentFact>,
+    pub bases: Bases,
     autoscalers: Mirror<AutoscalerFact>,
     pub memory: Memory,
     term: i64,
@@ -62,8 +62,9 @@ impl Pools {
             let progress = self.progress.entry(key).or_default();
             match stored {
                 Stored::Auto(record) => {
+                    progress.saved =
+                        Some(Saved::of(&record.learned.clone().unwrap_or_default(), now));
                     (progress.uid, progress.demand.inherited) = (record.pool_uid, record.learned);
-                    progress.saved = Some(Default::default());
                 }
                 Stored::Extra(id, record) => {
                     progress.uid.clone_from(&record.pool_uid);
@@ -92,10 +93,10 @@ impl Pools {
                 return;
             }
             News::PodTemplates(all) => {
-                (apply(&mut self.pod_templates, all, now), Some(BaseKind::PodTemplate))
+                (apply(&mut self.bases.pod_templates, all, now), Some(BaseKind::PodTemplate))
             }
             News::Deployments(all) => {
-                (apply(&mut self.deployments, all, now), Some(BaseKind::Deployment))
+                (apply(&mut self.bases.deployments, all, now), Some(BaseKind::Deployment))
             }
             News::Autoscalers(all) => (apply(&mut self.autoscalers, all, now), None),
         };
@@ -117,23 +118,8 @@ impl Pools {
         }
     }
 
-    /// Checks a pool's spec with `check`, which gets its base from the view.
-    pub fn validate(
-        &self,
-        key: &Key,
-        spec: &Value,
-        check: fn(&Value, simmer_resources::Bases<'_>) -> Result<ValidSpec, Invalid>,
-    ) -> Result<ValidSpec, Invalid> {
-        check(spec, &|base| match base.kind {
-            BaseKind::PodTemplate => {
-                Some(&self.pod_templates.get(&key.sibling(&base.name))?.template)
-            }
-            BaseKind::Deployment => Some(&self.deployments.get(&key.sibling(&base.name))?.template),
-        })
-    }
-
     pub fn spec(&self, key: &Key, fact: &PoolFact) -> Result<ValidSpec, Invalid> {
-        self.validate(key, &parse_spec(&fact.spec)?, ValidSpec::new)
+        ValidSpec::new(&parse_spec(&fact.spec)?, &|base| self.bases.find(key, base))
     }
 
     pub fn hear(&mut self, report: PoolReport, now: Millis) {
@@ -249,30 +235,35 @@ impl Pools {
         let progress = self.progress.entry(key.clone()).or_default();
         let Some(fact) = self.mirror.get(key) else { return };
         if progress.uid != fact.uid() {
-            forget_demand(&mut self.memory, key, progress);
-            (progress.uid, progress.spec, progress.sizing) = (fact.uid().to_owned(), None, None);
+            progress.forget_demand(&mut self.memory, key);
+            (progress.spec, progress.last_valid, progress.sizing) = (None, None, None);
+            progress.uid = fact.uid().to_owned();
         }
         if progress.spec.as_ref().is_some_and(|(generation, _)| *generation == fact.generation) {
             return;
         }
         let spec = self.spec(key, fact);
-        // Before the first snapshot of its kind, a base is not missing.
-        let is_unknown = spec.as_ref().ok().and_then(|it| it.base.as_ref()).is_some_and(|base| {
-            match base.kind {
-                BaseKind::PodTemplate => !self.pod_templates.covers(&key.namespace),
-                BaseKind::Deployment => !self.deployments.covers(&key.namespace),
-            }
-        });
+        let base = spec.as_ref().ok().and_then(|spec| spec.base.as_ref());
+        let is_unknown = base.is_some_and(|base| !self.bases.can_tell(key, base));
         let Some(progress) = self.progress.get_mut(key) else { return };
-        spec.iter().for_each(|spec| progress.demand.configure(spec, now));
+        if let Ok(spec) = &spec {
+            progress.demand.configure(spec, now);
+            progress.last_valid = Some(ValidSpec { template: None, ..spec.clone() });
+        }
         progress.spec = (!is_unknown).then_some((fact.generation, spec));
     }
 
     /// Works out the pool's size, and has what it has learned saved.
     fn tick(&mut self, key: &Key, now: Millis) {
         let Some(progress) = self.progress.get_mut(key) else { return };
-        let Progress { demand, spec, report, .. } = progress;
-        let spec = spec.as_ref().and_then(|(_, spec)| spec.as_ref().ok());
+        let Progress { demand, last_valid, report, .. } = progress;
+        let spec = last_valid.as_ref();
+        // These rules go by the pod-factory's counts, without which a new term would shrink the pool.
+        let needs_report =
+            spec.is_some_and(|it| it.scaling.auto.is_some() || !it.scaling.windows.is_empty());
+        if needs_report && report.is_none() && now < self.term_began + FIRST_REPORT {
+            return self.ticks.set(key, Some(self.term_began + FIRST_REPORT));
+        }
         demand.forget_lapsed(now).iter().for_each(|id| self.memory.delete(extra_path(key, id)));
         let sizing = match spec {
             Some(spec) => Some(demand.sizing(spec, now)),
@@ -286,13 +277,13 @@ impl Pools {
             progress.sizing = sizing;
             self.due.set(key, Some(now));
         }
-        save_learning(&mut self.memory, key, progress, SAVE_PACE, now);
+        progress.save_learning(&mut self.memory, key, false, now);
     }
 
     /// Has all that was learned saved, at the end of a term.
     pub fn save_all(&mut self, now: Millis) {
         for (key, progress) in &mut self.progress {
-            save_learning(&mut self.memory, key, progress, 0, now);
+            progress.save_learning(&mut self.memory, key, true, now);
         }
     }
 
@@ -302,37 +293,9 @@ impl Pools {
         if has_records && (now < self.term_began + GRACE || self.mirror.age(now).is_none()) {
             return self.due.set(key, Some(now + REPORT_LIFE));
         }
-        forget_demand(&mut self.memory, key, progress);
+        progress.forget_demand(&mut self.memory, key);
         self.progress.remove(key);
         self.due.set(key, None);
         self.ticks.set(key, None);
     }
-}
-
-fn save_learning(
-    memory: &mut Memory,
-    key: &Key,
-    progress: &mut Progress,
-    pace: Millis,
-    now: Millis,
-) {
-    let Some(learned) = progress.demand.sizer.as_ref().map(|sizer| sizer.learned()) else {
-        if progress.demand.inherited.is_none() && progress.saved.take().is_some() {
-            memory.delete(auto_path(key));
-        }
-        return;
-    };
-    let (last_claim, is_quiet) = (learned.last_claim_ms, learned.awake.is_none());
-    let (saved_claim, was_quiet, at) = progress.saved.unwrap_or((0, true, Millis::MIN));
-    if is_quiet != was_quiet || (last_claim != saved_claim && now >= at.saturating_add(pace)) {
-        let record = AutoRecord { pool_uid: progress.uid.clone(), learned: Some(learned.clone()) };
-        memory.put(auto_path(key), &record);
-        progress.saved = Some((last_claim, is_quiet, now));
-    }
-}
-
-fn forget_demand(memory: &mut Memory, key: &Key, progress: &mut Progress) {
-    let demand = std::mem::take(&mut progress.demand);
-    demand.extras.keys().for_each(|id| memory.delete(extra_path(key, id)));
-    progress.saved.take().into_iter().for_each(|_| memory.delete(auto_path(key)));
 }

@@ -3,11 +3,13 @@
 use simmer_model::{Backoff, Key, Millis, Mirror, Versioned};
 use simmer_protocol::facts::Fact;
 use simmer_protocol::internal::{
-    AutoscalerFact, PoolFact, PoolReport, RemoveTargetRequest, ResizeTargetRequest, Sizing, Target,
+    AutoRecord, AutoscalerFact, PoolFact, PoolReport, RemoveTargetRequest, ResizeTargetRequest,
+    Sizing, Target,
 };
 use simmer_resources::{Invalid, PodPoolStatus, ValidSpec};
 
 use super::hpa;
+use super::memory::{Memory, Saved, auto_path, extra_path};
 use super::sizing::Demand;
 use crate::status::{self, AutoscalerState, Findings};
 
@@ -46,13 +48,14 @@ pub struct Progress {
     pub demand: Demand,
     /// With the generation that it was read from. Unset once its base has changed.
     pub spec: Option<(i64, Result<ValidSpec, Invalid>)>,
+    /// With no template. It sizes the pool, also while `spec` is invalid.
+    pub last_valid: Option<ValidSpec>,
     pub sizing: Option<Sizing>,
     pub report: Option<PoolReport>,
     pub reported_at: Millis,
     /// The UID, generation and revision that the pod-factory acknowledged in this term.
     pub sent: Option<(String, i64, String)>,
-    /// The last claim in what was saved of its learning, whether it was quiet, and when that was.
-    pub saved: Option<(Millis, bool, Millis)>,
+    pub saved: Option<Saved>,
     /// Why the API server refused the pool's HPA.
     refusal: Option<String>,
     /// The last status written, and the version that it was written over.
@@ -174,6 +177,35 @@ impl Progress {
         }
     }
 
+    pub fn save_learning(
+        &mut self,
+        memory: &mut Memory,
+        key: &Key,
+        is_last_chance: bool,
+        now: Millis,
+    ) {
+        let Some(learned) = self.demand.sizer.as_ref().map(|sizer| sizer.learned()) else {
+            if self.demand.inherited.is_none() && self.saved.take().is_some() {
+                memory.delete(auto_path(key));
+            }
+            return;
+        };
+        let state = Saved::of(learned, now);
+        if self.saved.unwrap_or_default().is_outdated_by(state)
+            || (is_last_chance && learned.awake.is_some())
+        {
+            let record = AutoRecord { pool_uid: self.uid.clone(), learned: Some(learned.clone()) };
+            memory.put(auto_path(key), &record);
+            self.saved = Some(state);
+        }
+    }
+
+    pub fn forget_demand(&mut self, memory: &mut Memory, key: &Key) {
+        let demand = std::mem::take(&mut self.demand);
+        demand.extras.keys().for_each(|id| memory.delete(extra_path(key, id)));
+        self.saved.take().into_iter().for_each(|_| memory.delete(auto_path(key)));
+    }
+
     pub fn finish(&mut self, action: &Action, failure: Option<&str>, now: Millis) {
         let lane = &mut self.lanes[action.lane()];
         lane.backoff.wake();
@@ -187,7 +219,11 @@ impl Progress {
                 lane.after = lane.after.max(now + STATUS_PACE);
                 self.written = failure.is_none().then(|| (fact.version(), (**status).clone()));
             }
-            Action::Autoscale(_) => self.refusal = failure.map(str::to_owned),
+            Action::Autoscale(_) => {
+                // Something that changes the HPA back must not make this spin.
+                lane.after = lane.after.max(now + LONGEST_PAUSE);
+                self.refusal = failure.map(str::to_owned);
+            }
             _ => lane.after = lane.after.min(now + LONGEST_PAUSE),
         }
     }

@@ -26,6 +26,10 @@ pub struct Demand {
     /// What an earlier term learned, until the pool's spec is known.
     pub inherited: Option<Learned>,
     last: Option<(Traffic, Millis)>,
+    /// The last start time that was measured.
+    start: Millis,
+    /// The lead with which each window that is due became so. A shorter one would undo its warming.
+    leads: BTreeMap<usize, Millis>,
     /// In a pool that reuses pods: the most that were busy in the last pod start, and when.
     busiest: (u32, Millis),
 }
@@ -33,6 +37,7 @@ pub struct Demand {
 impl Demand {
     pub fn configure(&mut self, spec: &ValidSpec, now: Millis) {
         let learned = self.inherited.take().unwrap_or_default();
+        self.leads.clear();
         match (spec.scaling.auto, &mut self.sizer) {
             (Some(goal), Some(sizer)) => sizer.set_goal(goal),
             (goal, sizer) => *sizer = goal.map(|goal| Sizer::new(goal, learned, now)),
@@ -51,10 +56,11 @@ impl Demand {
             _ => (0, 0),
         };
         self.last = Some((traffic, now));
-        let Some(sizer) = &mut self.sizer else { return };
         if traffic.start_ms > 0 {
-            sizer.set_start(traffic.start_ms);
+            self.start = traffic.start_ms;
+            self.sizer.iter_mut().for_each(|sizer| sizer.set_start(traffic.start_ms));
         }
+        let Some(sizer) = &mut self.sizer else { return };
         // Pods that come back need no start, so only a rise in those that are busy is demand.
         if reuse {
             let rise = u64::from(traffic.busy.saturating_sub(self.busiest.0));
@@ -69,10 +75,14 @@ impl Demand {
 
     pub fn sizing(&mut self, spec: &ValidSpec, now: Millis) -> Sizing {
         if spec.rules.per_node.is_some() {
-            return Sizing { rule: "perNode".to_owned(), ..Sizing::default() };
+            return Sizing { size: spec.size, extra: 0, rule: "perNode".to_owned() };
         }
-        let start = self.last.map_or(0, |(traffic, _)| traffic.start_ms);
-        let windows = spec.scaling.windows.iter().filter(|it| it.is_due(now, lead(it, start)));
+        let leads = spec.scaling.windows.iter().enumerate().filter_map(|(index, window)| {
+            let lead = lead(window, self.start).max(self.leads.get(&index).copied().unwrap_or(0));
+            window.is_due(now, lead).then_some((index, lead))
+        });
+        self.leads = leads.collect();
+        let windows = self.leads.keys().filter_map(|index| spec.scaling.windows.get(*index));
         let auto = self.sizer.as_mut().zip(spec.scaling.auto).map(|(sizer, goal)| {
             sizer.advance(now);
             let spare = if sizer.next_tick().is_some() { sizer.size() } else { 0 };

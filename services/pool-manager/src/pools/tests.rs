@@ -1,4 +1,4 @@
-use serde_json::json;
+use serde_json::{Value, json};
 use simmer_protocol::internal::{Identity, Sizing, Traffic};
 
 use super::progress::STATUS_PACE;
@@ -29,6 +29,7 @@ fn snapshot<F>() -> Vec<Update<F>> {
 impl World {
     fn new(spec: Value) -> Self {
         let mut world = Self::default();
+        world.pools.begin_term(1, &Records::new(), -FIRST_REPORT);
         for news in
             [News::Pools(snapshot()), News::PodTemplates(snapshot()), News::Autoscalers(snapshot())]
         {
@@ -181,6 +182,7 @@ fn an_invalid_spec_leaves_the_last_target_alone_and_a_temporary_request_still_la
     world.pass(1000);
     world.edit(json!({"size": -1}));
     assert_eq!((world.pass(1000), world.sizing().0), (vec!["status"], 7));
+    world.fail_over();
     world.pass(9000);
     assert_eq!(world.sizing().0, 2);
 }
@@ -245,6 +247,7 @@ fn the_largest_rule_sets_the_target_with_requests_on_top_and_max_size_above_all(
     assert_eq!(world.sizing(), (55, "schedule/noon"));
     world.ask("b", 50, 1000).unwrap();
     assert_eq!(world.sizing(), (60, "maxSize"));
+    world.edit(json!({"size": -1}));
     world.pass(340_000);
     assert_eq!(world.sizing(), (8, "auto"));
 }
@@ -282,11 +285,21 @@ fn auto_keeps_what_it_learned_through_either_failover_and_reaches_its_min() {
     assert!((60..90).contains(&learned), "{learned}");
     world.fail_over();
     world.report.traffic = Some(Traffic { epoch: 2, claims: 9999, ..Default::default() });
-    world.settle();
+    assert!(!world.settle().contains(&"target"));
+    world.pass(100);
     assert!(world.sizing().0.abs_diff(learned) < 5, "{:?}", world.sizing());
     world.run(5000, load);
     assert!(world.sizing().0.abs_diff(learned) < 9, "{:?}", world.sizing());
-    world.pass(400_000);
+    world.pass(200_000);
+    let (fallen, _) = world.sizing();
+    world.fail_over();
+    world.pass(100);
+    assert!(
+        fallen < learned && world.sizing().0.abs_diff(fallen) < 5,
+        "{fallen} {:?}",
+        world.sizing()
+    );
+    world.pass(500_000);
     assert_eq!(world.sizing(), (0, "size"));
 }
 
@@ -304,7 +317,8 @@ fn only_an_hpa_that_the_pool_controls_is_written_or_deleted() {
     let hpa = |name: &str, pool: &str, owner: &str| AutoscalerFact {
         identity: identity(name, 7),
         pool: pool.into(),
-        owner: owner.into(),
+        owner: owner.trim_end_matches('!').into(),
+        digest: if owner == "u" { "d".into() } else { String::new() },
         ..Default::default()
     };
     for (wants, existing, step, rival) in [
@@ -315,6 +329,8 @@ fn only_an_hpa_that_the_pool_controls_is_written_or_deleted() {
         (true, vec![hpa("p", "p", "u"), hpa("keda", "p", "k")], "delete", Some("keda")),
         (false, vec![hpa("p", "p", "u")], "delete", None),
         (false, vec![hpa("p", "p", "")], "", None),
+        // The pool controls it, and Simmer did not make it.
+        (false, vec![hpa("p", "p", "u!")], "", None),
     ] {
         let mut all = Mirror::default();
         all.apply(Update::Snapshot(existing, Default::default()), 0);
@@ -327,4 +343,14 @@ fn only_an_hpa_that_the_pool_controls_is_written_or_deleted() {
         };
         assert_eq!((found, in_the_way.as_deref()), (step, rival));
     }
+}
+
+#[test]
+fn a_window_that_is_being_warmed_for_stays_so_when_pods_turn_out_quicker() {
+    let window = json!({"start": "10 0 * * *", "duration": "5m", "size": 5});
+    let mut world = World::settled(json!({"scaling": {"schedules": [window]}}));
+    world.run(1000, |traffic| traffic.start_ms = 60_000);
+    world.run(390_000, |traffic| traffic.start_ms = 0);
+    assert_eq!(world.sizing(), (5, "schedule/0"));
+    assert!(!world.run(300_000, |traffic| traffic.start_ms = 1000).contains(&"resize"));
 }

@@ -34,6 +34,8 @@ fn each_node_that_qualifies_has_one_pod_and_no_other_has_any() {
     world.change_node(|node| (node.labels, node.taints) = (Default::default(), vec![taint]));
     world.restart();
     assert_eq!((nodes(&mut world, "p"), world.create_calls), ("n1 n2".to_owned(), 4));
+    world.ask(set(per_node(json!({"selector": selector}), "a", json!({"maxSize": 1}))));
+    assert_eq!(nodes(&mut world, "p"), "n1");
 }
 
 #[test]

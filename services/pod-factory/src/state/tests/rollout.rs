@@ -144,3 +144,48 @@ fn claims_misses_and_start_times_are_reported() {
     let traffic = world.report().traffic.unwrap();
     assert_eq!((traffic.claims, traffic.misses, traffic.start_ms), (2, 1, 700));
 }
+
+#[test]
+fn a_template_that_is_only_slow_gets_its_chance_in_a_pool_of_no_size() {
+    let spec = || json!({"size": 0});
+    let mut world = World::new(version("a", spec()));
+    world.take("proof", json!({}));
+    world.ask(set(version("broken", spec())));
+    world.acquire("waits", "");
+    world.pass(61_000);
+    assert!(world.answer("waits").unwrap().is_ok() && world.report().stalled);
+    world.start_pods();
+    world.settle();
+    assert!(!world.report().stalled);
+}
+
+#[test]
+fn a_rollback_does_not_fall_back_on_the_template_that_it_left() {
+    let spec = || json!({"size": 8});
+    let mut world = World::new(version("a", spec()));
+    world.pods_start = false;
+    for image in ["b", "a"] {
+        world.start_pods();
+        world.settle();
+        world.ask(set(version(image, spec())));
+        world.settle();
+    }
+    world.pass(61_000);
+    assert_eq!((images(&world, "a"), images(&world, "b")), (8, 2));
+    assert!(!world.store.keys().any(|key| key.starts_with("fallbacks")));
+}
+
+#[test]
+fn a_stalled_pool_that_reuses_pods_makes_them_only_for_claims_that_need_them() {
+    let spec = || json!({"size": 1, "maxSize": 2, "reuse": true});
+    let mut world = World::new(version("a", spec()));
+    world.ask(set(version("broken", spec())));
+    world.pass(61_000);
+    for n in 0..5 {
+        world.take(&n.to_string(), json!({}));
+        world.give_back(&n.to_string());
+    }
+    assert_eq!(world.create_calls, 2);
+    world.take("other", json!({"shareKey": "other"}));
+    assert_eq!((images(&world, "a"), images(&world, "broken")), (1, 1));
+}
