@@ -104,17 +104,22 @@ impl Scale {
         let client = global.client().await?;
         if let Some(size) = self.size {
             let pool = client.scale_pool(&self.pool, size).await?;
-            return global
-                .output
-                .show(&pool, || format!("pool {} scaled to {}\n", pool.name, pool.size));
+            return global.output.show(&pool, || match &pool.status {
+                Some(status) if status.sized_by == "perNode" => format!(
+                    "pool {} has size {}, which has no effect with perNode\n",
+                    pool.name, pool.size
+                ),
+                _ => format!("pool {} scaled to {}\n", pool.name, pool.size),
+            });
         }
+        let done = if self.end.is_some() { "ended" } else { "taken" };
         let id = self.end.or(self.id).unwrap_or_else(simmer_client::new_claim_id);
         let (extra, span) = (self.add.unwrap_or(0), self.span.unwrap_or_default());
         let pool = client.scale_pool_for(&self.pool, &id, extra, span).await?;
         let (target, extra) = pool.status.as_ref().map_or((0, 0), |it| (it.target, it.extra));
         global.output.show(&pool, || {
             format!(
-                "pool {} has request {id}: its target is {target}, with {extra} temporary\n",
+                "request {id} {done}: pool {}'s target is {target}, with {extra} temporary\n",
                 pool.name
             )
         })

@@ -127,7 +127,7 @@ pub(crate) fn check(spec: &PodPoolSpec) -> Result<(Scaling, Option<PerNode>), In
     let scaling = Scaling {
         hpa: hpa.clone(),
         windows: windows.collect::<Result<_, _>>()?,
-        auto: auto.as_ref().map(check_auto).transpose()?,
+        auto: auto.as_ref().map(|auto| check_auto(auto, spec)).transpose()?,
     };
     Ok((scaling, per_node.as_ref().map(check_per_node).transpose()?))
 }
@@ -152,14 +152,21 @@ fn check_hpa(hpa: &Hpa, spec: &PodPoolSpec) -> Result<(), Invalid> {
     }
 }
 
-fn check_auto(auto: &AutoSpec) -> Result<Goal, Invalid> {
+fn check_auto(auto: &AutoSpec, spec: &PodPoolSpec) -> Result<Goal, Invalid> {
     let warm_target = auto.warm_target.unwrap_or(Goal::DEFAULT.warm_target);
     if !Goal::WARM_TARGETS.contains(&warm_target) {
         let complaint = format!("({warm_target}) must be a share from 0.5 to 0.9999, such as 0.99");
         return Err(invalid("auto.warmTarget", complaint));
     }
     let min = count("scaling.auto.min", auto.min.unwrap_or(0), 0..=MAX_SIZE)?;
-    let max = auto.max.map(|max| count("scaling.auto.max", max, min..=MAX_SIZE)).transpose()?;
+    if let Some(max) = spec.max_size.filter(|max| max.unsigned_abs() < min) {
+        return Err(invalid(
+            "auto.min",
+            format!("({min}) is above spec.maxSize ({max}): raise maxSize or lower min"),
+        ));
+    }
+    let max =
+        auto.max.map(|max| count("scaling.auto.max", max, min.max(1)..=MAX_SIZE)).transpose()?;
     Ok(Goal { warm_target, min, max: max.unwrap_or(Goal::DEFAULT.max.max(min)) })
 }
 
@@ -184,5 +191,8 @@ pub fn parse_selector(json: &str) -> anyhow::Result<kube::core::Selector> {
     {
         anyhow::bail!("it has {name:?}: put labels under matchLabels");
     }
-    Ok(serde_json::from_value::<LabelSelector>(fields.into())?.try_into()?)
+    let selector = serde_json::from_value::<LabelSelector>(fields.into())?.try_into();
+    selector.map_err(|why| {
+        anyhow::anyhow!("{why}: use In or NotIn with values, or Exists or DoesNotExist")
+    })
 }

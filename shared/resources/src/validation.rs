@@ -197,6 +197,7 @@ mod tests {
             ),
             (json!({"scaling": {"auto": {"warmTarget": 99}}}), "spec.scaling.auto.warmTarget"),
             (json!({"scaling": {"auto": {"min": 3, "max": 2}}}), "spec.scaling.auto.max"),
+            (json!({"scaling": {"auto": {"min": 3}}, "maxSize": 2}), "spec.scaling.auto.min"),
             (
                 json!({"scaling": {"perNode": {"selector": {"a": "b"}}}}),
                 "spec.scaling.perNode.selector",

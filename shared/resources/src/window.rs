@@ -67,6 +67,12 @@ impl Window {
         let name = given.name.clone().unwrap_or_else(|| index.to_string());
         names::label_value(&name).map_err(|why| invalid("name", format!("is not valid: {why}")))?;
         let end = match (&given.end, span(&field("duration"), &given.duration)?) {
+            (Some(end), None) if *end == given.start => {
+                return Err(invalid(
+                    "end",
+                    "is the same as start: use a duration, or the pool's size".into(),
+                ));
+            }
             (Some(end), None) => End::At(Box::new(cron("end", end)?)),
             (None, Some(duration @ 1..)) => End::After(duration),
             _ => {

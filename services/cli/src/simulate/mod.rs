@@ -1,5 +1,6 @@
 //! `simmer simulate`.
 
+mod column;
 mod plot;
 mod table;
 #[cfg(test)]
@@ -81,8 +82,9 @@ impl Simulate {
         }
         let bytes = files::read_up_to(&self.trace, LARGEST_TRACE);
         let read = bytes.and_then(|bytes| trace::read(&bytes, &self.hints));
-        let trace::Trace { arrivals, reading } =
+        let trace::Trace { arrivals, reading, notes } =
             read.with_context(|| self.trace.display().to_string())?;
+        notes.iter().for_each(|note| eprintln!("note: {}: {note}", self.trace.display()));
         let span = arrivals.last().copied().unwrap_or(0);
 
         let (mut plot, mut peak) = (Plot::new(span), 0);

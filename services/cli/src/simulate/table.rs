@@ -1,10 +1,11 @@
 //! A trace's text as rows of cells, below its title and header.
 
+use clap::ValueEnum;
 use simmer_client::v1::Error;
 use simmer_model::text::quoted;
 
 use super::times::{Cell, Number};
-use super::trace::Hints;
+use super::trace::{Hints, Unit};
 use crate::files::bad;
 
 /// Titles, notes and a header may take this many rows.
@@ -12,6 +13,10 @@ const LONGEST_PREAMBLE: usize = 20;
 
 pub struct Table {
     pub header: Vec<String>,
+    /// A row of units below the header.
+    pub units: Vec<String>,
+    /// The titles and comments above the data.
+    pub remarks: String,
     /// Each with its line number.
     pub rows: Vec<(u64, csv::StringRecord)>,
 }
@@ -29,7 +34,7 @@ pub fn read(text: &str, hints: &Hints) -> Result<Table, Error> {
     };
     let mut reader = csv::ReaderBuilder::new();
     reader.has_headers(false).flexible(true).trim(csv::Trim::All).delimiter(delimiter);
-    let mut rows = Vec::new();
+    let (mut rows, mut remarks) = (Vec::new(), String::new());
     let (mut line, mut counted) = (1, 0);
     for record in reader.from_reader(text.as_bytes()).into_records() {
         let record = record.map_err(bad)?;
@@ -40,6 +45,9 @@ pub fn read(text: &str, hints: &Hints) -> Result<Table, Error> {
         counted = start;
         let is_comment = text[start..].starts_with("# ")
             || (text[start..].starts_with('#') && record.len() == 1);
+        if is_comment && rows.len() <= LONGEST_PREAMBLE {
+            remarks += &format!("{} ", record.as_slice());
+        }
         if !is_comment && record.iter().any(|cell| !cell.is_empty()) {
             rows.push((line, record));
         }
@@ -62,18 +70,24 @@ pub fn read(text: &str, hints: &Hints) -> Result<Table, Error> {
     let first = rows.iter().take(LONGEST_PREAMBLE + 1).position(|(_, row)| is_data(row));
     let first = first.ok_or_else(|| match rows.last() {
         Some((line, row)) => bad(format_args!(
-            "it holds no times: line {line} is {}",
+            "it holds no times: line {line} is {}, and a time is such as 12.5, 09:30:00 or 2026-01-31 09:30:00",
             quoted(&Vec::from_iter(row).join(" "))
         )),
-        None => bad("it holds no times"),
+None => bad("it holds no times"),
     })?;
     let preamble = Vec::from_iter(rows.drain(..first));
-    let header = preamble
-        .iter()
-        .rev()
-        .find(|(_, row)| row.len() > typical.iter().rposition(|it| *it).unwrap_or(0));
-    let header = header.map(|(_, row)| row.iter().map(str::to_owned).collect()).unwrap_or_default();
-    Ok(Table { header, rows })
+    let width = typical.iter().rposition(|it| *it).unwrap_or(0);
+    let wide = preamble.iter().rev().filter(|(_, row)| row.len() > width);
+    let mut wide = wide.map(|(_, row)| Vec::from_iter(row.iter().map(str::to_owned)));
+    let (last, before) = (wide.next().unwrap_or_default(), wide.next().unwrap_or_default());
+    let is_unit =
+        |cell: &String| cell.starts_with(['(', '[']) || Unit::from_str(cell, true).is_ok();
+    let filled = |row: &[String]| row.iter().filter(|cell| !cell.is_empty()).count();
+    let has_units = filled(&before) > filled(&last)
+        || (filled(&before) == filled(&last) && last.iter().any(is_unit));
+    let (header, units) = if has_units { (before, last) } else { (last, Vec::new()) };
+    remarks.extend(preamble.iter().map(|(_, row)| format!("{} ", row.as_slice())));
+    Ok(Table { header, units, remarks, rows })
 }
 
 /// The first that most rows have. A comma comes late, since it can be a decimal mark.

@@ -24,6 +24,15 @@ fn a_trace_reads_the_same_however_it_was_saved() {
         "\"Thu, 16 Nov 2023 09:00:00 GMT\"\n\"Nov 16, 2023 09:00:01.5 UTC\"\n[16/Nov/2023:09:01:02.25 +0000]\n",
         "2023-11-16 09:00:00,000\n2023-11-16 09:00:01,500\n2023-11-16 09:01:02,250\n",
         "09:00:00\n09:00:01.5\n09:01:02.25\n",
+        "id,ts,latency\n,,ms\n1,1700000000,120\n2,1700000001.5,300\n3,1700000062.25,95\n",
+        "id,time\n-,ms\n1,0\n2,1500\n3,62250\n",
+        "time_ns\n2000000000\n3500000000\n64250000000\n",
+        "# times in ms\n100\n1600\n62350\n",
+        "20260101095959\n20260101100000.5\n20260101T100101.25\n",
+        "2026-01-01 10:00:00,123 INFO x\n2026-01-01 10:00:01,623 INFO y\n2026-01-01 10:01:02,373 WARN z\n",
+        "2026-01-01 10:00:00 +0100 GET\n2026-01-01 09:00:01.5 +0000 PUT\n2026-01-01 09:01:02.25 +0000 GET\n",
+        "2026-01-01 10:00:00 PST\n2026-01-01 10:00:01.5 PST\n2026-01-01 10:01:02.25 PST\n",
+        "time,user,date\n23:59:00,a,2026-01-01\n23:59:01.5,b,2026-01-01\n00:00:02.25,c,2026-01-02\n",
     ] {
         let arrivals = read(file.as_bytes(), &Hints::default()).map(|trace| trace.arrivals);
         assert_eq!(arrivals, Ok(TIMES.into()), "{file}");
@@ -72,7 +81,13 @@ fn a_trace_that_cannot_be_read_says_where() {
         ("5\n", "all the same"),
         ("17:04.0\n17:05.1\n", r#"line 2 is "17:05.1""#),
         ("1\n2\n\n3\nTotal\n5\n6\n7\n8\n9\n", r#"line 5: "Total" is not a time"#),
-        ("time,n\n1,1\n2,1\n3,1\n4,1\n,4\n", r#"line 6: "" is not a time"#),
+        ("time,n\n1,1\n2,1\n3,1\n4,1\n,4\n", "line 6 has no time"),
+        ("id,when,time_ms\n1,1700000000,300\n2,1700000060,900\n", "--column"),
+        ("interarrival_s\n0.5\n0.2\n", "gaps"),
+        ("day,time\n1,10:00:00\n2,10:00:10\n", "no dates"),
+        ("2026-01-01 10:00:00 PST\n2026-01-01 13:00:10 EST\n", "line 1"),
+        ("1.70000E+09\n1.70001E+09\n", "lost digits"),
+        ("1O.5\n11\n12\n", "neither a time nor a name"),
         ("1\nNaN\n3\n", "line 2"),
         ("2023-11-16\n2023-11-17\n", "no time of day"),
         ("2023-11-16 09:00:00Z\n2023-11-16 09:00:01\n", "time zone"),
@@ -93,4 +108,16 @@ fn no_text_causes_a_panic() {
     let files = (0..30_000)
         .map(|_| (0..rng.usize(..16)).map(|_| rng.choice(parts).unwrap()).collect::<String>());
     assert!(files.filter(|file| read(file.as_bytes(), &Hints::default()).is_ok()).count() > 20);
+}
+
+#[test]
+fn a_reading_that_may_surprise_comes_with_a_note() {
+    for (file, words) in [
+        ("time,count\n0,50\n60,70\n", "one claim"),
+        ("5\n2\n", "sorted"),
+        ("9:00:00\n9:00:01\n", "one day"),
+    ] {
+        let notes = read(file.as_bytes(), &Hints::default()).unwrap().notes;
+        assert!(notes.len() == 1 && notes[0].contains(words), "{notes:?}");
+    }
 }

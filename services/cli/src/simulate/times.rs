@@ -1,6 +1,6 @@
 //! One cell of a trace: a number, or a date and a time as people and programs write them.
 
-use jiff::civil::{Date, Time};
+use jiff::civil::{Date, DateTime, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cell {
@@ -24,6 +24,9 @@ pub struct Moment {
 impl Cell {
     pub fn read(text: &str) -> Option<Self> {
         let text = text.trim_start_matches('\'');
+        if let Some(moment) = compact(text) {
+            return Some(Self::Moment(moment));
+        }
         let values = [('.', ','), (',', '.')].map(|(decimal, group)| number(text, decimal, group));
         match values {
             [None, None] => moment(text).map(Self::Moment),
@@ -47,6 +50,17 @@ fn number(text: &str, decimal: char, group: char) -> Option<f64> {
     let plain = whole.replace([group, ' ', '\u{a0}', '\u{202f}', '\'', '_'], "");
     let plain = if fraction.is_empty() { plain } else { format!("{plain}.{fraction}") };
     plain.parse().ok().filter(|value: &f64| value.is_finite())
+}
+
+/// Such as 20260131093000 or 20260131T093000.5Z.
+fn compact(text: &str) -> Option<Moment> {
+    let (date, time) = text.split_at_checked(8).filter(|(date, _)| date.starts_with("20"))?;
+    let (time, offset) = time.strip_suffix('Z').map_or((time, None), |time| (time, Some(0)));
+    let time = time.strip_prefix('T').unwrap_or(time);
+    let is_whole =
+        time.split('.').next().is_some_and(|it| it.len() == 6 && it.parse::<u32>().is_ok());
+    let at: DateTime = is_whole.then(|| format!("{date}T{time}"))?.parse().ok()?;
+    Some(Moment { dates: Some([Some(at.date()); 2]), time: Some(at.time()), offset })
 }
 
 fn moment(text: &str) -> Option<Moment> {

@@ -1,9 +1,7 @@
-//! Which column of a file holds the arrival times, and what its values mean.
+//! What the values in a trace's column of times mean.
 //!
 //! Where a file can be read in two ways that give different times, it is refused,
 //! with the line that shows it and the flag that settles it.
-
-use std::borrow::Cow;
 
 use clap::ValueEnum;
 use jiff::civil::Date;
@@ -11,28 +9,13 @@ use simmer_client::v1::Error;
 use simmer_model::Millis;
 use simmer_model::text::quoted;
 
+use super::column::{Entry, words};
 use super::table::{self, Table};
 use super::times::{Cell, Moment, Number};
 use crate::files::{self, bad};
 
 /// The replay takes a step every tenth of a second, except while the pool is quiet.
 const LONGEST_SPAN: f64 = 400.0 * 86_400_000.0;
-const TIME_WORDS: [&str; 14] = [
-    "t",
-    "ts",
-    "time",
-    "timestamp",
-    "datetime",
-    "date",
-    "arrival",
-    "arrivals",
-    "arrived",
-    "start",
-    "created",
-    "at",
-    "epoch",
-    "offset",
-];
 
 #[derive(Debug, Default, clap::Args)]
 #[command(next_help_heading = "For a trace that is ambiguous")]
@@ -64,14 +47,34 @@ pub enum Unit {
     Us,
     #[value(aliases = ["nanos", "nanoseconds"])]
     Ns,
-    #[value(alias = "min")]
+    #[value(aliases = ["min", "mins", "minute"])]
     Minutes,
+    #[value(alias = "hour")]
     Hours,
     /// A spreadsheet's dates
     Days,
 }
 
 impl Unit {
+    /// The one in which a number is a Unix time from 2001 to 2096.
+    pub fn of_unix_time(value: f64) -> Option<Self> {
+        let fits = |unit: &Self| (1e12..4e12).contains(&(value * unit.measure().1));
+        [Self::S, Self::Ms, Self::Us, Self::Ns].into_iter().find(fits)
+    }
+
+    /// By the column's name or the row of units, and by a remark such as "times in ms".
+    fn named(table: &Table, column: usize) -> [Option<Self>; 2] {
+        let own = words(&format!(
+            "{} {}",
+            table.name(column),
+            table.units.get(column).map_or("", |it| it)
+        ));
+        let remarks = words(&table.remarks);
+        let mut remarked = remarks.windows(2).filter(|pair| pair[0] == "in").map(|pair| &pair[1]);
+        let unit = |word: &String| Self::from_str(word, true).ok();
+        [own.iter().rev().find_map(unit), remarked.find_map(unit)]
+    }
+
     /// Its name, and its length in milliseconds.
     fn measure(self) -> (&'static str, f64) {
         match self {
@@ -104,18 +107,8 @@ pub struct Trace {
     pub arrivals: Vec<Millis>,
     /// How the file was understood.
     pub reading: String,
-}
-
-/// One row's time, as it stands in the file.
-struct Entry<'a> {
-    line: u64,
-    text: Cow<'a, str>,
-}
-
-impl Entry<'_> {
-    fn error(&self, complaint: &str) -> Error {
-        bad(format_args!("line {}: {} {complaint}", self.line, quoted(&self.text)))
-    }
+    /// What its author should know about that.
+    pub notes: Vec<String>,
 }
 
 pub fn read(bytes: &[u8], hints: &Hints) -> Result<Trace, Error> {
@@ -125,12 +118,11 @@ pub fn read(bytes: &[u8], hints: &Hints) -> Result<Trace, Error> {
         false => Ok(String::from_utf8_lossy(bytes).into_owned()),
     })?;
     let table = table::read(&text, hints)?;
-    let column = choose_column(&table, hints.column.as_deref())?;
-    let name = table.header.get(column).map_or("", String::as_str);
-    let entries = entries(&table, column);
+    let column = table.choose_column(hints.column.as_deref())?;
+    let (name, entries) = (table.name(column), table.entries(column));
     let (mut times, meaning) = match entries.first().and_then(|first| Cell::read(&first.text)) {
         Some(Cell::Moment(_)) => (moments(&entries, hints)?, "timestamps"),
-        _ => numbers(&entries, name, hints)?,
+        _ => numbers(&entries, Unit::named(&table, column), hints)?,
     };
 
     let by_time = |a: &usize, b: &usize| times[*a].total_cmp(&times[*b]);
@@ -146,114 +138,23 @@ pub fn read(bytes: &[u8], hints: &Hints) -> Result<Trace, Error> {
     if span < 0.5 {
         return Err(bad("its times are all the same, so there is nothing to replay"));
     }
-    let sorted = if times.is_sorted() { "" } else { ", sorted" };
+    let is_dateless =
+        matches!(Cell::read(&entries[0].text), Some(Cell::Moment(Moment { dates: None, .. })));
+    let notes = [
+        (!times.is_sorted())
+            .then(|| "its rows are not in order of time, and were sorted".to_owned()),
+        is_dateless.then(|| "its times have no date, so all are taken to be of one day".to_owned()),
+        table
+            .counts(column)
+            .map(|it| format!("each row is one claim, whatever its {} says", quoted(it))),
+    ];
     times.sort_by(f64::total_cmp);
     let place = if name.is_empty() { format!("column {}", column + 1) } else { quoted(name) };
     Ok(Trace {
         arrivals: times.into_iter().map(|time| (time - origin + 0.501).floor() as Millis).collect(),
-        reading: format!("{meaning} from {place}{sorted}"),
+        reading: format!("{meaning} from {place}"),
+        notes: notes.into_iter().flatten().collect(),
     })
-}
-
-fn words(name: &str) -> Vec<String> {
-    let mut spaced = String::new();
-    for (c, before) in name.chars().zip([' '].into_iter().chain(name.chars())) {
-        spaced.extend((c.is_uppercase() && before.is_lowercase()).then_some(' '));
-        spaced.extend(c.to_lowercase());
-    }
-    spaced
-        .split(|c: char| !c.is_alphabetic())
-        .filter(|it| !it.is_empty())
-        .map(str::to_owned)
-        .collect()
-}
-
-fn first_cell(table: &Table, column: usize) -> Option<Cell> {
-    table.rows.iter().take(10).find_map(|(_, row)| Cell::read(row.get(column)?))
-}
-
-/// Whether a column has dates, and the next their times.
-fn is_split(table: &Table, column: usize) -> bool {
-    matches!(
-        [column, column + 1].map(|it| first_cell(table, it)),
-        [
-            Some(Cell::Moment(Moment { time: None, .. })),
-            Some(Cell::Moment(Moment { dates: None, .. }))
-        ]
-    )
-}
-
-fn choose_column(table: &Table, asked: Option<&str>) -> Result<usize, Error> {
-    let width = table.rows.iter().take(10).map(|(_, row)| row.len()).max().unwrap_or(0);
-    let name = |column: &usize| table.header.get(*column).map_or("", String::as_str);
-    let list = |columns: &[usize]| {
-        let label =
-            |it: &usize| if name(it).is_empty() { (it + 1).to_string() } else { quoted(name(it)) };
-        Vec::from_iter(columns.iter().take(12).map(label)).join(", ")
-    };
-    let all = Vec::from_iter(0..width);
-    if let Some(asked) = asked {
-        let named = all.iter().find(|column| name(column).eq_ignore_ascii_case(asked));
-        let found =
-            named.or_else(|| all.get(asked.parse::<usize>().ok()?.checked_sub(1)?)).copied();
-        let found = found.ok_or_else(|| {
-            bad(format_args!("it has no column {}: choose from {}", quoted(asked), list(&all)))
-        })?;
-        return Ok(found.checked_sub(1).filter(|before| is_split(table, *before)).unwrap_or(found));
-    }
-    let keep = |columns: Vec<usize>, test: &dyn Fn(&usize) -> bool| {
-        let kept = Vec::from_iter(columns.iter().copied().filter(test));
-        if kept.is_empty() { columns } else { kept }
-    };
-    let is_timestamp = |column: &usize| {
-        is_split(table, *column)
-            || matches!(
-                first_cell(table, *column),
-                Some(Cell::Moment(Moment { dates: Some(_), time: Some(_), .. }))
-            )
-    };
-    // Every word counts, so that `response_time` is not taken for an arrival.
-    let is_named_so = |column: &usize| {
-        let words = words(name(column));
-        let fits = |it: &String| {
-            TIME_WORDS.contains(&&**it)
-                || Unit::from_str(it, true).is_ok()
-                || it == "unix"
-                || it == "utc"
-        };
-        !words.is_empty() && words.iter().all(fits)
-    };
-    let readable = keep(all, &|column| first_cell(table, *column).is_some());
-    let timestamps = Vec::from_iter(readable.iter().copied().filter(is_timestamp));
-    let likely = if timestamps.is_empty() {
-        keep(readable, &is_named_so)
-    } else {
-        keep(timestamps, &is_named_so)
-    };
-    match likely[..] {
-        [only] => Ok(only),
-        _ => Err(bad(format_args!(
-            "its times could be in any of the columns {}: say which with --column",
-            list(&likely)
-        ))),
-    }
-}
-
-fn entries(table: &Table, column: usize) -> Vec<Entry<'_>> {
-    let is_split = is_split(table, column);
-    // Files that were joined repeat their header.
-    let rows =
-        table.rows.iter().filter(|(_, row)| row.iter().ne(table.header.iter().map(String::as_str)));
-    let entries = rows.map(|(line, row)| {
-        let cell = |column| row.get(column).unwrap_or_default();
-        let text = if is_split {
-            format!("{} {}", cell(column), cell(column + 1)).into()
-        } else {
-            cell(column).into()
-        };
-        Entry { line: *line, text }
-    });
-    entries.collect()
 }
 
 /// The one way of two in which all rows can be read, or the one asked for. `readings` has both for each row.
@@ -285,12 +186,12 @@ fn settle(
 
 fn numbers(
     entries: &[Entry<'_>],
-    name: &str,
+    [named, remarked]: [Option<Unit>; 2],
     hints: &Hints,
 ) -> Result<(Vec<f64>, &'static str), Error> {
     let read = |entry: &Entry<'_>| match Cell::read(&entry.text) {
         Some(Cell::Number(Number(values))) => Ok(values),
-        _ => Err(entry.error("is not a time: mend or remove the row")),
+        _ => Err(entry.not_a_time()),
     };
     let readings: Vec<_> = entries.iter().map(read).collect::<Result<_, _>>()?;
     // A program writes 1.250 for one and a quarter, so only a comma leaves doubt.
@@ -308,11 +209,15 @@ fn numbers(
 
     let (least, most) =
         values.iter().fold((f64::MAX, f64::MIN), |(a, b), it| (a.min(*it), b.max(*it)));
-    let named = words(name).iter().rev().find_map(|word| Unit::from_str(word, true).ok());
-    // From 2001 to 2096.
-    let is_unix = |unit: &Unit| (1e12..4e12).contains(&(least * unit.measure().1));
-    let unix = [Unit::S, Unit::Ms, Unit::Us, Unit::Ns].into_iter().find(is_unix);
-    let unit = match hints.unit.or(named).or(unix) {
+    let unix = Unit::of_unix_time(least);
+    let is_rounded =
+        |it: &&Entry<'_>| it.text.split_once("E+").is_some_and(|(digits, _)| digits.len() <= 10);
+    if let Some(entry) = entries.iter().find(is_rounded).filter(|_| unix.is_some()) {
+        return Err(entry.error(
+            "has lost digits in a spreadsheet: format the column as a number, and save it again",
+        ));
+    }
+    let unit = match hints.unit.or(named).or(unix).or(remarked) {
         Some(unit) => unit,
         None if least > 36_500.0
             && most < 73_000.0
@@ -332,7 +237,7 @@ fn moments(entries: &[Entry<'_>], hints: &Hints) -> Result<Vec<f64>, Error> {
     let (mut readings, mut form, mut latest) = (Vec::new(), None, 0.0);
     for entry in entries {
         let Some(Cell::Moment(Moment { dates, time, offset })) = Cell::read(&entry.text) else {
-            return Err(entry.error("is not a time: mend or remove the row"));
+            return Err(entry.not_a_time());
         };
         // A spreadsheet drops the time at midnight, but a trace of days alone says nothing.
         if time.is_none() && form.is_none() && !entries.iter().any(|it| it.text.contains(':')) {

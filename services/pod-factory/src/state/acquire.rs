@@ -37,7 +37,13 @@ impl<C: Caller> Factory<'_, C> {
         let (pool, blueprint) = found.ok_or_else(|| {
             // The factory never hears of a pool that has had no valid spec.
             let error = Error::pool_not_found(&pool_key).at("pool");
-            Error { message: format!("{}, or its spec is invalid", error.message), ..error }
+            Error {
+                message: format!(
+                    "{}, or its spec is invalid or its base is missing",
+                    error.message
+                ),
+                ..error
+            }
         })?;
         blueprint.check_keys(&request.asked)?;
         let fail_on_empty = request.fail_on_empty;

@@ -147,6 +147,15 @@ impl<C: Caller> Factory<'_, C> {
     /// What keeps the pool from having the pods that it wants.
     pub(super) fn obstacle(&self, key: &Key) -> Option<Cause> {
         let pool = self.pools.get(key)?;
+        let per_node = pool.blueprint.as_ref().and_then(|it| it.rules.per_node.as_ref());
+        if let Some(beside) = per_node.map(|it| &it.beside_pool).filter(|it| !it.is_empty())
+            && (*beside == key.name || self.blueprint(key, beside).is_none())
+        {
+            return Some(Cause::new(
+                "BESIDE_POOL_MISSING",
+                format_args!("there is no other pool {beside} to be beside"),
+            ));
+        }
         let census = pool.census();
         if census.ready >= census.wanted() {
             return None;

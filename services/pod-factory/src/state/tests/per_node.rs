@@ -43,6 +43,7 @@ fn a_gateway_follows_its_workers_and_leaves_a_node_once_its_claims_have() {
     let mut world =
         World::on_nodes(per_node(json!({"besidePool": "w"}), "a", json!({"claimsPerPod": 9})), 4);
     let workers = |size: u32| set(Target { pool: "w".into(), ..pool(json!({"size": size})) });
+    assert_eq!(world.report().obstacle.unwrap().reason, "BESIDE_POOL_MISSING");
     world.pods_start = false;
     world.ask(workers(2));
     assert_eq!(nodes(&mut world, "p"), "");
