@@ -104,6 +104,14 @@ impl Table {
         self.columns().filter(|it| *it != chosen).find(is_count).map(|it| self.name(it))
     }
 
+    /// The header of a lone column, if it does not speak of time: it may be a damaged first value.
+    pub fn doubtful_header(&self) -> Option<&str> {
+        let is_doubtful = self.columns().len() == 1
+            && !self.is_named(0, &TIME_WORDS)
+            && !words(self.name(0)).iter().any(|word| Unit::from_str(word, true).is_ok());
+        Some(self.name(0)).filter(|name| is_doubtful && !name.is_empty())
+    }
+
     pub fn choose_column(&self, asked: Option<&str>) -> Result<usize, Error> {
         let chosen = match asked {
             Some(asked) => self.find(asked)?,
@@ -125,7 +133,7 @@ impl Table {
                     quoted(name)
                 )
             }
-            None if name.starts_with(|c: char| c.is_ascii_digit()) && !name.contains(' ') => {
+            None if name.starts_with(char::is_numeric) && !name.contains(' ') => {
                 format!("its first row has {}, which is neither a time nor a name", quoted(name))
             }
             None => return Ok(chosen),

@@ -115,6 +115,7 @@ fn a_reading_that_may_surprise_comes_with_a_note() {
     for (file, words) in [
         ("time,count\n0,50\n60,70\n", "one claim"),
         ("5\n2\n", "sorted"),
+        ("n/a\n1\n2\n", "taken for a header"),
         ("9:00:00\n9:00:01\n", "one day"),
     ] {
         let notes = read(file.as_bytes(), &Hints::default()).unwrap().notes;

@@ -147,6 +147,7 @@ pub fn read(bytes: &[u8], hints: &Hints) -> Result<Trace, Error> {
         table
             .counts(column)
             .map(|it| format!("each row is one claim, whatever its {} says", quoted(it))),
+        table.doubtful_header().map(|it| format!("{} is taken for a header", quoted(it))),
     ];
     times.sort_by(f64::total_cmp);
     let place = if name.is_empty() { format!("column {}", column + 1) } else { quoted(name) };
