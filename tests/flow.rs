@@ -126,7 +126,7 @@ async fn in_json_a_bare_nats_client_does_the_same() {
         "reason": "POOL_NOT_FOUND",
         "field": "pool",
         "retryable": false,
-        "message": "there is no pool python in namespace default, or its spec is invalid",
+        "message": "there is no pool python in namespace default, or its spec is invalid or its base is missing",
     });
     assert_eq!(
         ask("claim.acquire", json!({"id": "job-2", "pool": "python"})).await,
