@@ -24,12 +24,18 @@ impl Manager {
     pub async fn scale(&self, request: &mut Request) -> Result<Pool, Error> {
         let ScalePoolRequest { name, size, temporary } = request.decode()?;
         let key = self.key(request, name)?;
-        if size.is_some() && temporary.is_some() {
-            return Err(Error::invalid("BAD_SIZE", "size", "give size or temporary, and not both"));
-        }
-        let change =
-            temporary.map(check).transpose()?.map(Change::Extra).or(size.map(Change::Size));
-        let change = change.ok_or_else(|| Error::missing("size"))?;
+        let change = match (size, temporary) {
+            (Some(size), None) => Change::Size(size),
+            (None, Some(temporary)) => Change::Extra(check(temporary)?),
+            (None, None) => return Err(Error::missing("size")),
+            (Some(_), Some(_)) => {
+                return Err(Error::invalid(
+                    "BAD_SIZE",
+                    "size",
+                    "give size or temporary, and not both",
+                ));
+            }
+        };
         let fact = self.live(&key).await?;
         let spec = self.pools().spec(&key, &fact).map_err(|why| {
             let message =
@@ -47,22 +53,12 @@ impl Manager {
     }
 
     async fn set_size(&self, key: Key, spec: &ValidSpec, size: u32) -> Result<Pool, Error> {
-        match spec.max_size {
-            Some(max) if size > max => {
-                let message = format!(
-                    "size ({size}) is above spec.maxSize ({max}): raise maxSize or lower size"
-                );
-                return Err(Error::invalid("BAD_SIZE", "size", message));
-            }
-            _ if size > MAX_SIZE => {
-                return Err(Error::invalid(
-                    "BAD_SIZE",
-                    "size",
-                    format_args!("size ({size}) is above {MAX_SIZE}"),
-                ));
-            }
-            _ => {}
+        if let Some(max) = spec.max_size.filter(|max| size > *max) {
+            let message =
+                format!("size ({size}) is above spec.maxSize ({max}): raise maxSize or lower size");
+            return Err(Error::invalid("BAD_SIZE", "size", message));
         }
+        check_count("size", size)?;
         let params = PatchParams {
             field_manager: Some("simmer-scale".to_owned()),
             ..PatchParams::default()
@@ -91,6 +87,14 @@ impl Manager {
     }
 }
 
+fn check_count(field: &str, pods: u32) -> Result<(), Error> {
+    if pods > MAX_SIZE {
+        let message = format!("{field} ({pods}) is above {MAX_SIZE}");
+        return Err(Error::invalid("BAD_SIZE", field, message));
+    }
+    Ok(())
+}
+
 fn check(
     TemporaryScale { id, extra, duration }: TemporaryScale,
 ) -> Result<(String, ExtraRecord), Error> {
@@ -102,10 +106,7 @@ fn check(
         return Err(Error::invalid("BAD_ID", "temporary.id", message));
     }
     let extra = extra.ok_or_else(|| Error::missing("temporary.extra"))?;
-    if extra > MAX_SIZE {
-        let message = format!("temporary.extra ({extra}) is above {MAX_SIZE}");
-        return Err(Error::invalid("BAD_SIZE", "temporary.extra", message));
-    }
+    check_count("temporary.extra", extra)?;
     let duration_ms = match duration.map(time::from_duration) {
         _ if extra == 0 => 0,
         None => return Err(Error::missing("temporary.duration")),

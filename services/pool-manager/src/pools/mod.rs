@@ -83,37 +83,49 @@ impl Pools {
         ) -> Vec<Key> {
             updates.into_iter().flat_map(|update| mirror.apply(update, now)).collect()
         }
-        let (changed, kind) = match news {
+        match news {
             News::Pools(updates) => {
                 for key in apply(&mut self.mirror, updates, now) {
                     // A standby runs no actions, so it must not keep timers for pools that are gone.
                     let known = self.mirror.get(&key).is_some() || self.progress.contains_key(&key);
                     self.due.set(&key, known.then_some(now));
                 }
-                return;
             }
-            News::PodTemplates(all) => {
-                (apply(&mut self.bases.pod_templates, all, now), Some(BaseKind::PodTemplate))
-            }
-            News::Deployments(all) => {
-                (apply(&mut self.bases.deployments, all, now), Some(BaseKind::Deployment))
-            }
-            News::Autoscalers(all) => (apply(&mut self.autoscalers, all, now), None),
-        };
-        for other in changed {
-            for (key, _) in self.mirror.after(&other.sibling("")) {
-                let Some(progress) = self.progress.get_mut(key) else { continue };
-                let base = kind.map(|kind| TemplateRef { kind, name: other.name.clone() });
-                let (is_based_on_it, scales) = match progress.valid_spec() {
-                    Some(spec) => (base.is_some() && spec.base == base, spec.scaling.hpa.is_some()),
-                    None => (base.is_some(), false),
-                };
-                if is_based_on_it {
-                    progress.spec = None;
+            News::PodTemplates(updates) => {
+                for key in apply(&mut self.bases.pod_templates, updates, now) {
+                    self.base_changed(BaseKind::PodTemplate, &key, now);
                 }
-                if is_based_on_it || (base.is_none() && (scales || *key == other)) {
-                    self.due.set(key, Some(now));
+            }
+            News::Deployments(updates) => {
+                for key in apply(&mut self.bases.deployments, updates, now) {
+                    self.base_changed(BaseKind::Deployment, &key, now);
                 }
+            }
+            News::Autoscalers(updates) => {
+                for key in apply(&mut self.autoscalers, updates, now) {
+                    self.autoscaler_changed(&key, now);
+                }
+            }
+        }
+    }
+
+    /// A pool with no valid spec may be based on it too.
+    fn base_changed(&mut self, kind: BaseKind, changed: &Key, now: Millis) {
+        let base = Some(TemplateRef { kind, name: changed.name.clone() });
+        for (key, _) in self.mirror.after(&changed.sibling("")) {
+            let Some(progress) = self.progress.get_mut(key) else { continue };
+            if progress.valid_spec().is_none_or(|spec| spec.base == base) {
+                progress.spec = None;
+                self.due.set(key, Some(now));
+            }
+        }
+    }
+
+    fn autoscaler_changed(&mut self, changed: &Key, now: Millis) {
+        for (key, _) in self.mirror.after(&changed.sibling("")) {
+            let Some(progress) = self.progress.get(key) else { continue };
+            if key == changed || progress.valid_spec().is_some_and(|it| it.scaling.hpa.is_some()) {
+                self.due.set(key, Some(now));
             }
         }
     }
