@@ -1,0 +1,134 @@
+//! What makes settings valid, beyond their form.
+
+use simmer_model::text::quoted;
+use simmer_model::{Quantity, names};
+use simmer_protocol::v1::Error;
+
+use super::settings::{Outside, Resources};
+use super::{Plan, bad};
+use crate::render::SERVICES;
+
+/// A StatefulSet's name has at most 52 characters, and a Service's 63.
+const LONGEST_NAME: usize = 40;
+
+impl Plan {
+    pub(super) fn check(&self) -> Result<(), Error> {
+        let (values, name) = (&self.values, self.name.to_string());
+        let need = |is_so: bool, field: &str, why: &str| {
+            is_so.then_some(()).ok_or_else(|| bad(field, why))
+        };
+        let is_fit = name.len() <= LONGEST_NAME && name.starts_with(char::is_alphabetic);
+        need(is_fit, "--name", "start it with a letter, and use at most 40 characters")?;
+        names::dns_label(&values.namespace, "namespace").map_err(|why| bad("namespace", why))?;
+        need(!values.namespaces.contains("*"), "namespaces", "leave the list empty to serve all")?;
+        for (field, list) in [
+            ("namespaces", &values.namespaces),
+            ("applyNamespaces", &values.apply_namespaces),
+            ("callerNamespaces", &values.caller_namespaces),
+            ("monitoringNamespaces", &values.monitoring_namespaces),
+        ] {
+            for name in list.iter().filter(|name| *name != "*") {
+                names::dns_label(name, "namespace").map_err(|why| bad(field, why))?;
+            }
+        }
+        for (field, name) in [
+            ("secret", &values.secret),
+            ("nats.outside.secret", &values.nats.outside.secret),
+            ("etcd.outside.secret", &values.etcd.outside.secret),
+        ] {
+            if !name.is_empty() {
+                names::object_name(name, "Secret").map_err(|why| bad(field, why))?;
+            }
+        }
+        for (name, service) in &values.services {
+            let field = format!("services.{name}");
+            need(
+                SERVICES.contains(&name.as_str()),
+                &field,
+                &format!("there is no such service: choose from {}", SERVICES.join(", ")),
+            )?;
+            need(service.replicas > 0, &format!("{field}.replicas"), "use at least 1")?;
+            service.resources.check(&field)?;
+        }
+        for (field, text) in [
+            ("image.registry", &values.image.registry),
+            ("image.tag", &values.image.tag),
+            ("nats.image", &values.nats.image),
+            ("etcd.image", &values.etcd.image),
+        ] {
+            need(
+                !text.contains(char::is_whitespace) && !text.contains("://"),
+                field,
+                "an image's name has no spaces and no scheme",
+            )?;
+        }
+        need(
+            (0.0..=1.0).contains(&values.tracing.sample),
+            "tracing.sample",
+            "use a number from 0 to 1",
+        )?;
+        let is_url =
+            ["http://", "https://"].iter().any(|it| values.tracing.endpoint.starts_with(it));
+        need(
+            is_url || values.tracing.endpoint.is_empty(),
+            "tracing.endpoint",
+            "start it with http:// or https://",
+        )?;
+        need((1..=5).contains(&values.nats.replicas), "nats.replicas", "use 1 to 5")?;
+        need([1, 3, 5].contains(&values.etcd.replicas), "etcd.replicas", "use 1, 3 or 5")?;
+        values.etcd.storage.parse::<Quantity>().map_err(|why| bad("etcd.storage", why))?;
+        values.nats.resources.check("nats")?;
+        values.etcd.resources.check("etcd")?;
+        values.nats.outside.check("nats.outside", &["creds", "token", "nkey", "password"])?;
+        values.etcd.outside.check("etcd.outside", &["password"])
+    }
+}
+
+impl Resources {
+    fn check(&self, owner: &str) -> Result<(), Error> {
+        for (name, amount) in self.requests.iter().chain(&self.limits) {
+            let text = amount.as_str().map_or_else(|| amount.to_string(), str::to_owned);
+            text.parse::<Quantity>()
+                .map_err(|why| bad(&format!("{owner}.resources"), format!("{name}: {why}")))?;
+        }
+        Ok(())
+    }
+}
+
+impl Outside {
+    fn check(&self, field: &str, logins: &[&str]) -> Result<(), Error> {
+        let kinds = [&["ca", "cert", "key"], logins].concat();
+        let has = |kind: &str| self.files.contains_key(kind);
+        let why = if let Some(kind) = self.files.keys().find(|kind| !kinds.contains(&kind.as_str()))
+        {
+            format!("files has {}: choose from {}", quoted(kind), kinds.join(", "))
+        } else {
+            let faults = [
+                (
+                    self.urls.is_empty() && !(self.files.is_empty() && self.secret.is_empty()),
+                    "give its urls too",
+                ),
+                (
+                    self.urls.iter().any(|url| url.contains('@')),
+                    "a URL must hold no credentials: put them in a Secret",
+                ),
+                (
+                    self.urls.iter().any(|url| url.is_empty() || url.contains([' ', ','])),
+                    "give each URL as an item of the list",
+                ),
+                (self.secret.is_empty() != self.files.is_empty(), "secret and files go together"),
+                (has("cert") != has("key"), "files.cert and files.key go together"),
+                (has("password") == self.user.is_empty(), "user and files.password go together"),
+                (
+                    logins.iter().filter(|kind| has(kind)).count() > 1,
+                    "files has more than one way to log in",
+                ),
+            ];
+            let Some((_, why)) = faults.into_iter().find(|(is_so, _)| *is_so) else {
+                return Ok(());
+            };
+            why.to_owned()
+        };
+        Err(bad(field, why))
+    }
+}

@@ -1,0 +1,103 @@
+//! The form of the settings.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+/// `deploy/values.yaml` says what each setting means.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Values {
+    pub namespace: String,
+    pub namespaces: BTreeSet<String>,
+    pub apply_namespaces: BTreeSet<String>,
+    pub caller_namespaces: BTreeSet<String>,
+    pub monitoring_namespaces: BTreeSet<String>,
+    pub image: Image,
+    pub secret: String,
+    pub placement: Placement,
+    pub tracing: Tracing,
+    pub policy: Map<String, Value>,
+    pub services: BTreeMap<String, Service>,
+    pub nats: Nats,
+    pub etcd: Etcd,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Image {
+    pub registry: String,
+    pub tag: String,
+    pub pull_policy: PullPolicy,
+    pub pull_secrets: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+pub enum PullPolicy {
+    Always,
+    IfNotPresent,
+    Never,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Placement {
+    pub node_selector: BTreeMap<String, String>,
+    pub tolerations: Vec<Map<String, Value>>,
+    pub affinity: Map<String, Value>,
+    pub priority_class_name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tracing {
+    pub endpoint: String,
+    pub sample: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Service {
+    pub replicas: u16,
+    pub args: Vec<String>,
+    pub resources: Resources,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Resources {
+    pub requests: BTreeMap<String, Value>,
+    pub limits: BTreeMap<String, Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Nats {
+    pub image: String,
+    pub replicas: u16,
+    pub resources: Resources,
+    pub outside: Outside,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Etcd {
+    pub image: String,
+    pub replicas: u16,
+    pub resources: Resources,
+    pub storage: String,
+    pub storage_class: String,
+    pub outside: Outside,
+}
+
+/// How the services reach a server.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Outside {
+    pub urls: Vec<String>,
+    pub secret: String,
+    pub user: String,
+    /// For each kind of file, its key in the Secret.
+    pub files: BTreeMap<String, String>,
+}
