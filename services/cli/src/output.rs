@@ -76,6 +76,10 @@ pub fn age(since: Option<time::Timestamp>) -> String {
     since.map(|since| span(time::now() - time::from_timestamp(since))).unwrap_or_default()
 }
 
+pub fn time_left(until: time::Timestamp) -> String {
+    span(time::from_timestamp(until) - time::now())
+}
+
 /// A span in its largest fitting unit.
 pub fn span(span: Millis) -> String {
     match span.max(0).saturating_add(500) / 1000 {

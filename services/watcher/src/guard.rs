@@ -9,7 +9,7 @@ use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-/// kube's own guard builds each object three times, which was most of the watcher's work.
+/// kube's own guard builds each object three times.
 /// This one leaves it only the objects that cannot be decoded.
 #[derive(Clone, Debug)]
 pub struct Guard<K>(pub DeserializeGuard<K>);

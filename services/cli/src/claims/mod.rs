@@ -245,10 +245,7 @@ impl List {
 /// What its notice means for a claim. Empty if it has none.
 pub fn notice(claim: &Claim) -> String {
     let Some(notice) = &claim.notice else { return String::new() };
-    let left = notice
-        .deadline
-        .map(|at| output::span(time::from_timestamp(at) - time::now()))
-        .unwrap_or_default();
+    let left = notice.deadline.map(output::time_left).unwrap_or_default();
     match &notice.replacement {
         Some(pod) => format!("moves to {} in {left}", pod.name),
         None if claim.migratable => format!("waits to move: {}", notice.message),
@@ -267,7 +264,7 @@ pub fn table(claims: &[Claim]) -> String {
         let note = match claim.expires_at {
             _ if claim.notice.is_some() => notice(claim),
             Some(at) => {
-                format!("expires in {}", output::span(time::from_timestamp(at) - time::now()))
+                format!("expires in {}", output::time_left(at))
             }
             None => claim.message.clone(),
         };

@@ -7,7 +7,7 @@ use simmer_client::Client;
 use simmer_client::v1::{Claim, ClaimState, ErrorCode, ListClaimsRequest, Pool};
 use simmer_model::text::printable;
 use simmer_protocol::encoding::to_json;
-use simmer_protocol::time::{self, Timestamp};
+use simmer_protocol::time::Timestamp;
 
 use self::why::Finding;
 use crate::{Global, claims, output};
@@ -80,10 +80,12 @@ async fn claim(client: &Client, id: &str) -> anyhow::Result<Description> {
             ..Default::default()
         };
         findings.insert(0, why::place_in_queue(&claim, &client.claims(filter).await?));
-        match client.pool(&claim.pool).await {
-            Ok(pool) if claim.reason.is_empty() => findings.extend(why::pool(&pool, None)),
-            Err(error) if error.code() != ErrorCode::NotFound => return Err(error.into()),
-            _ => {}
+        if claim.reason.is_empty() {
+            match client.pool(&claim.pool).await {
+                Ok(pool) => findings.extend(why::pool(&pool, None)),
+                Err(error) if error.code() == ErrorCode::NotFound => {}
+                Err(error) => return Err(error.into()),
+            }
         }
     }
     Ok((json!({"claim": to_json(&claim)?}), claim_facts(&claim), findings))
@@ -93,9 +95,7 @@ fn claim_facts(claim: &Claim) -> String {
     let pod = claim.pod.clone().unwrap_or_default();
     let ago =
         |at: Option<Timestamp>| at.map(|_| format!("{} ago", output::age(at))).unwrap_or_default();
-    let left = claim
-        .expires_at
-        .map(|at| format!("in {}", output::span(time::from_timestamp(at) - time::now())));
+    let left = claim.expires_at.map(|at| format!("in {}", output::time_left(at)));
     let labels = Vec::from_iter(claim.labels.iter().map(|(key, value)| format!("{key}={value}")));
     output::fields([
         ("Claim", format!("{} in {}", claim.id, claim.namespace)),

@@ -15,6 +15,7 @@ use super::{Check, Verdict};
 use crate::Global;
 
 const INSTALL: &str = "run `simmer install` with your settings";
+const RESTART: &str = "run `simmer down` and `simmer up`";
 const ASK_ADMIN: &str = "use a kubeconfig that may look at this";
 
 pub async fn examine(
@@ -42,18 +43,12 @@ pub async fn examine(
             return [Check::problem("cluster", why, fix)].into_iter().chain(unseen()).collect();
         }
     };
-    let mend = if stack.is_some_and(|it| !it.nats.is_empty()) {
-        "run `simmer down` and `simmer up`"
-    } else {
-        INSTALL
+    let (mend, rights) = match stack.filter(|it| !it.nats.is_empty()) {
+        Some(stack) => (RESTART, rights_of_stack(&cluster, stack).await),
+        None => (INSTALL, installation(&cluster, global).await),
     };
     checks.extend(or_skipped("crds", crds(&cluster, mend).await));
-    match stack.filter(|it| !it.nats.is_empty()) {
-        Some(stack) => {
-            checks.extend(or_skipped("rights", rights_of_stack(&cluster, stack, mend).await))
-        }
-        None => checks.extend(or_skipped("rights", installation(&cluster, global).await)),
-    }
+    checks.extend(or_skipped("rights", rights));
     checks
 }
 
@@ -96,14 +91,10 @@ fn first_lacking(own: &Value, live: &Value) -> Option<String> {
     })
 }
 
-async fn rights_of_stack(
-    cluster: &Cluster,
-    stack: &Stack,
-    mend: &str,
-) -> anyhow::Result<Vec<Check>> {
+async fn rights_of_stack(cluster: &Cluster, stack: &Stack) -> anyhow::Result<Vec<Check>> {
     let plan = simmer_local_stack::accounts()?;
     if stack.simulated || stack.link.is_some() {
-        return rights(cluster, &plan, Actor::OwnAccounts, mend).await;
+        return rights(cluster, &plan, Actor::OwnAccounts, RESTART).await;
     }
     rights(cluster, &plan, Actor::Caller, "give the kubeconfig's user this right").await
 }
