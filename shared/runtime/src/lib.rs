@@ -36,6 +36,10 @@ pub struct Context {
     pub stop: CancellationToken,
 }
 
+/// The services make many small strings, and the system's allocator slows down as their heaps age.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Runs `body` as the whole life of the process.
 pub fn run(
     service: &'static str,
