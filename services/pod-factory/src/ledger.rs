@@ -5,17 +5,22 @@ use std::collections::BTreeMap;
 use hmac::{Hmac, KeyInit, Mac};
 use prost::Message;
 use sha2::Sha256;
-use simmer_model::{Key, Stamp, digest};
+use simmer_model::{Key, Millis, Stamp, digest};
 use simmer_protocol::internal::{
     ClaimRecord, FallbackRecord, LedgerMeta, NodeRecord, OrderRecord, PodRecord, SwitchRecord,
     Target,
 };
 use simmer_store::{MAX_BYTES, MAX_WRITES, Records, Replica, Write};
 
-/// Format 1 has no shared pods and no orders, and format 2 no moves. Their records
-/// read as they are. Their own releases would mistake whose a pod is, so they must not open this one.
-const FORMAT: u32 = 3;
+use crate::book::Book;
+use crate::seating::Seating;
+
+/// Format 1 has no shared pods and no orders, format 2 no moves, and format 3 writes every claimed pod. Their
+/// records read as they are. Their own releases would mistake whose a pod is, so they must not open this one.
+const FORMAT: u32 = 4;
 const META: &str = "meta";
+/// How long the records of an ended claim and of a retired pod stay, so that late calls are harmless.
+pub const AFTERLIFE: Millis = 10 * 60_000;
 
 /// No step writes more keys or bytes than these, the `meta` key included.
 const STEP_WRITES: usize = 6;
@@ -68,10 +73,11 @@ pub enum OpenError {
     Damaged(String),
 }
 
-/// A standby's copy. Most records are claims, so those are decoded as they come, and not during a failover.
+/// A standby's copy. Most records are claims, so those are decoded and indexed as they come, and not during a failover.
 #[derive(Default)]
 pub struct Stored {
-    claims: BTreeMap<Key, Box<ClaimRecord>>,
+    claims: Book,
+    seating: Seating,
     /// With any claim that cannot be decoded.
     others: Records,
 }
@@ -83,10 +89,14 @@ impl Replica for Stored {
         };
         let claim = value.and_then(|bytes| ClaimRecord::decode(bytes).ok());
         self.others.set(path, value.filter(|_| claim.is_none()));
+        self.seating.follow(&self.claims, &key, claim.as_ref());
         match claim {
-            Some(claim) => self.claims.insert(key, Box::new(claim)),
+            Some(claim) => {
+                self.claims.insert(key.clone(), claim);
+                self.claims.schedule(&key);
+            }
             None => self.claims.remove(&key),
-        };
+        }
     }
 }
 
@@ -113,7 +123,8 @@ pub struct Ledger {
     pub targets: Vec<(Key, Target)>,
     pub fallbacks: Vec<(Key, FallbackRecord)>,
     pub pods: Vec<(Key, PodRecord)>,
-    pub claims: BTreeMap<Key, Box<ClaimRecord>>,
+    pub claims: Book,
+    pub seating: Seating,
     pub orders: Vec<(Key, OrderRecord)>,
     pub nodes: Vec<(Key, NodeRecord)>,
     pub switches: SwitchRecord,
@@ -122,9 +133,9 @@ pub struct Ledger {
 impl Ledger {
     /// An empty ledger takes its id and its secret from `random`.
     pub fn open(stored: Stored, random: [u64; 3]) -> Result<Self, OpenError> {
-        let Stored { claims, others: mut records } = stored;
+        let Stored { claims, seating, others: mut records } = stored;
         let meta = match records.remove(META).map(|bytes| LedgerMeta::decode(&*bytes)) {
-            None if records.is_empty() && claims.is_empty() => {
+            None if records.is_empty() && claims.count() == 0 => {
                 let [id, secret @ ..] = random.map(|word| format!("{word:016x}"));
                 LedgerMeta { format: FORMAT, id, secret: secret.concat(), ..LedgerMeta::default() }
             }
@@ -132,7 +143,7 @@ impl Ledger {
             Some(Ok(meta)) if !meta.id.is_empty() => LedgerMeta { format: FORMAT, ..meta },
             _ => return Err(OpenError::Damaged(META.to_owned())),
         };
-        let mut ledger = Self { meta, claims, ..Self::default() };
+        let mut ledger = Self { meta, claims, seating, ..Self::default() };
         for (path, bytes) in records {
             ledger.read(&path, &bytes).ok_or(OpenError::Damaged(path))?;
         }
@@ -223,6 +234,10 @@ impl Journal {
         self.writes.insert(path, value);
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.writes.is_empty() && !self.meta_changed
+    }
+
     /// Whether one more step surely fits the transaction.
     pub fn has_room(&self) -> bool {
         self.writes.len() + STEP_WRITES <= MAX_WRITES && self.bytes + STEP_BYTES <= MAX_BYTES
@@ -264,7 +279,7 @@ mod tests {
     #[test]
     fn a_newer_or_damaged_ledger_is_refused_whole() {
         assert!(with_meta(FORMAT, &[("pods/ns/a", b"")]).is_ok());
-        assert!(matches!(with_meta(FORMAT + 1, &[("moves/ns/a", b"")]), Err(OpenError::Newer(4))));
+        assert!(matches!(with_meta(FORMAT + 1, &[("moves/ns/a", b"")]), Err(OpenError::Newer(5))));
         for record in [("pods/ns/a", &b"\xff"[..]), ("moves/ns/a", b""), ("pods", b"")] {
             assert!(
                 matches!(with_meta(FORMAT, &[record]), Err(OpenError::Damaged(key)) if key == record.0)
@@ -288,7 +303,7 @@ mod tests {
         ] {
             let mut stored = Stored::default();
             words.into_iter().for_each(|value| stored.set("claims/ns/a", value));
-            assert_eq!((stored.claims.len(), stored.others.len()), expected);
+            assert_eq!((stored.claims.count(), stored.others.len()), expected);
         }
     }
 }

@@ -17,17 +17,12 @@ impl<K> Default for Timers<K> {
     }
 }
 
-/// Builds both indexes in one go, where setting each key would grow them step by step.
-impl<K: Clone + Ord + Hash> FromIterator<(K, Millis)> for Timers<K> {
-    fn from_iter<I: IntoIterator<Item = (K, Millis)>>(all: I) -> Self {
-        let times = HashMap::from_iter(Vec::from_iter(all));
-        Self { order: times.iter().map(|(key, at)| (*at, key.clone())).collect(), times }
-    }
-}
-
 impl<K: Clone + Ord + Hash> Timers<K> {
     /// Replaces the key's time, or clears it.
     pub fn set(&mut self, key: &K, at: Option<Millis>) {
+        if self.times.get(key).copied() == at {
+            return;
+        }
         let old = match at {
             Some(at) => self.times.insert(key.clone(), at),
             None => self.times.remove(key),

@@ -7,6 +7,7 @@ mod jobs;
 mod metrics;
 mod recovery;
 
+use std::pin::pin;
 use std::time::{Duration, Instant};
 
 pub use feed::Feed;
@@ -19,10 +20,11 @@ use simmer_protocol::v1::{
 };
 use simmer_resources::Cluster;
 use simmer_runtime::{Context, Leader};
+use simmer_store::Write;
 use tokio::task::JoinSet;
 
 use self::alarms::Recorder;
-use self::intake::{Asked, Incoming, Waiting};
+use self::intake::{Asked, Incoming, Queue, Waiting};
 use self::jobs::Worker;
 use self::metrics::Metrics;
 use self::recovery::Recoverer;
@@ -64,7 +66,7 @@ impl Shell {
             let pause = time::until(factory.next_wake());
             tokio::select! {
                 biased;
-                is_open = requests.ready() => if !is_open { break },
+                is_open = requests.ready() => if !is_open && factory.is_all_batched() { break },
                 Some(Err(why)) = tasks.join_next() => return Err(why.into()),
                 () = recoverer.ready() => {}
                 Some(done) = jobs.join_next() => factory.finish(done?, time::now()),
@@ -72,30 +74,26 @@ impl Shell {
                 () = tokio::task::yield_now(), if pause.is_zero() => {}
                 () = tokio::time::sleep(pause), if !pause.is_zero() => {}
             }
-            let overflowing = requests.is_crowded();
-            // Take what is waiting, and never wait for more. News goes first, so
-            // that a pod which is known to be gone is not handed out.
-            for news in std::iter::from_fn(|| feed.try_next()).take(MOST_NEWS) {
-                factory.see(news, time::now());
-            }
-            while factory.has_room_for_request()
-                && let Some(Incoming { asked, caller, trace }) = requests.pop()
-            {
-                match asked {
-                    Asked::Command(command) => factory.request(command, caller, trace, time::now()),
-                    Asked::Recovery { dry_run } => {
-                        recoverer.ask(factory, &self.worker.cluster, caller, dry_run).await
-                    }
-                }
-            }
-            factory.set_backlog(!requests.is_empty(), overflowing, time::now());
+            self.take_in(factory, feed, &requests, &mut recoverer).await;
             while factory.has_room()
                 && let Some(done) = jobs.try_join_next()
             {
                 factory.finish(done?, time::now());
             }
-            self.carry_out(leader, factory.batch(time::now()), &mut jobs).await?;
-            if recoverer.finish(factory, leader).await? {
+            let mut batch = factory.batch(time::now());
+            let mut commit = pin!(self.commit(leader, batch.take_transaction()));
+            // The next batch fills while etcd works, unless a recovery needs all to be committed.
+            loop {
+                let has_room = factory.has_room_for_request() && recoverer.is_idle();
+                tokio::select! {
+                    biased;
+                    outcome = &mut commit => break outcome?,
+                    true = requests.ready(), if has_room => {}
+                }
+                self.take_in(factory, feed, &requests, &mut recoverer).await;
+            }
+            self.carry_out(batch, &mut jobs).await;
+            if factory.is_all_batched() && recoverer.finish(factory, leader).await? {
                 break;
             }
 
@@ -125,20 +123,44 @@ impl Shell {
         self.metrics.migration(&Migration::default());
     }
 
-    async fn carry_out(
+    /// Takes what is waiting, and never waits for more.
+    async fn take_in(
         &self,
-        leader: &Leader,
-        batch: Batch<Waiting>,
-        jobs: &mut JoinSet<Done>,
-    ) -> anyhow::Result<()> {
-        let bus = &self.context.bus;
-        // With no writes, the transaction still proves that what was read is current.
-        if !(batch.writes.is_empty() && batch.replies.is_empty() && batch.events.is_empty()) {
-            let (started, writes) = (Instant::now(), batch.writes.len());
-            leader.term.commit(batch.writes).await?;
-            self.metrics.commit(started.elapsed(), writes);
+        factory: &mut Factory<'_, Waiting>,
+        feed: &mut Feed,
+        requests: &Queue,
+        recoverer: &mut Recoverer,
+    ) {
+        let overflowing = requests.is_crowded();
+        // News goes first, so that a pod which is known to be gone is not handed out.
+        for news in std::iter::from_fn(|| feed.try_next()).take(MOST_NEWS) {
+            factory.see(news, time::now());
+        }
+        while factory.has_room_for_request()
+            && let Some(Incoming { asked, caller, trace }) = requests.pop()
+        {
+            match asked {
+                Asked::Command(command) => factory.request(command, caller, trace, time::now()),
+                Asked::Recovery { dry_run } => {
+                    recoverer.ask(factory, &self.worker.cluster, caller, dry_run).await
+                }
+            }
+        }
+        factory.set_backlog(!requests.is_empty(), overflowing, time::now());
+    }
+
+    async fn commit(&self, leader: &Leader, transaction: Option<Vec<Write>>) -> anyhow::Result<()> {
+        if let Some(writes) = transaction {
+            let (started, count) = (Instant::now(), writes.len());
+            leader.term.commit(writes).await?;
+            self.metrics.commit(started.elapsed(), count);
         }
         anyhow::ensure!(leader.term.validity()(), simmer_store::Error::Expired);
+        Ok(())
+    }
+
+    async fn carry_out(&self, batch: Batch<Waiting>, jobs: &mut JoinSet<Done>) {
+        let bus = &self.context.bus;
         for (Waiting { responder, acquiring_since, .. }, answer) in batch.replies {
             if let Some(since) = acquiring_since {
                 self.metrics.acquire(since.elapsed(), &answer);
@@ -172,7 +194,8 @@ impl Shell {
         for reports in batch.reports.chunks(REPORTS_PER_MESSAGE) {
             bus.publish(bus.subjects().reports(), &PoolReports { reports: reports.to_vec() }).await;
         }
-        Ok(())
+        // The bus writes on this thread, and the replies must not wait for the next batch.
+        tokio::task::yield_now().await;
     }
 
     fn record_for_cluster(&self, kind: &str, object: &cluster_event::Object) {

@@ -47,6 +47,10 @@ impl Recoverer {
         self.callers.push((caller, dry_run));
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.callers.is_empty()
+    }
+
     /// Returns once the pods have been read.
     pub async fn ready(&mut self) {
         match self.reading.join_next().await {

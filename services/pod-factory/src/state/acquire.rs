@@ -110,7 +110,7 @@ impl<C: Caller> Factory<'_, C> {
         }
 
         record.claim.get_or_insert_default().warm = warm;
-        self.add_claim(key, record);
+        self.claims.insert(key.clone(), record);
         if let Some(order) = order {
             self.journal.put(key, &order);
             self.orders.insert(key.clone(), order);

@@ -1,7 +1,5 @@
 //! Reading, renewing and releasing claims.
 
-use std::ops::Bound;
-
 use simmer_bus::Trace;
 use simmer_model::metadata::includes;
 use simmer_model::{Key, Millis};
@@ -10,7 +8,7 @@ use simmer_protocol::v1::event::Object;
 use simmer_protocol::v1::{Claim, ClaimPage, ClaimState, Error, ErrorCode, ListClaimsRequest};
 use simmer_protocol::{paging, time};
 
-use super::endings::{self, ending};
+use super::endings::ending;
 use super::holders::Parting;
 use super::{Caller, Event, Factory};
 
@@ -34,7 +32,7 @@ impl<C: Caller> Factory<'_, C> {
                     || claim.pod.as_ref().is_some_and(|pod| pod.name == filter.pod))
                 && includes(&claim.labels, &filter.labels)
         };
-        let rest = (self.claims.range((Bound::Excluded(after), Bound::Unbounded)))
+        let rest = (self.claims.after(after))
             .take_while(|(key, _)| key.namespace == after.namespace)
             .map(|(key, record)| (key, record.claim.as_ref().filter(passes).cloned()));
         let (claims, next_page_token) = paging::page(rest, filter.page_size);
@@ -86,7 +84,10 @@ impl<C: Caller> Factory<'_, C> {
                     created_at: Some(time::timestamp(self.now)),
                     ..Claim::default()
                 };
-                self.add_claim(key, ClaimRecord { claim: Some(claim), ..ClaimRecord::default() });
+                self.claims.insert(
+                    key.clone(),
+                    ClaimRecord { claim: Some(claim), ..ClaimRecord::default() },
+                );
             }
         }
         let released = ending(ClaimState::Released, Cause::new("RELEASED", "it was released"));
@@ -101,16 +102,11 @@ impl<C: Caller> Factory<'_, C> {
         }
     }
 
-    pub(super) fn add_claim(&mut self, key: &Key, record: ClaimRecord) {
-        self.claim_shares.add(&key.namespace, 1);
-        self.claims.insert(key.clone(), Box::new(record));
-    }
-
     pub(super) fn check_ledger_room(&self, key: &Key) -> Result<(), Error> {
-        if !self.claim_shares.has_room(&key.namespace, self.limits.claims) {
+        if !self.claims.has_room(&key.namespace, self.limits.claims) {
             let message = format!(
                 "the ledger holds {} claims, which is the pod-factory's --max-claims",
-                self.claims.len()
+                self.claims.count()
             );
             return Err(Error::new(ErrorCode::ResourceExhausted, "TOO_MANY_CLAIMS", message));
         }
@@ -140,8 +136,8 @@ impl<C: Caller> Factory<'_, C> {
             self.events
                 .push(Event { is_repeat, ..Event::new(pool, &kind, Object::Claim(claim.clone())) });
         }
-        self.journal.put(key, record.as_ref());
-        self.claim_timers.set(key, endings::due(record));
+        self.journal.put(key, record);
+        self.claims.schedule(key);
     }
 }
 

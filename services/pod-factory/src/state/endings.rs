@@ -6,7 +6,8 @@ use simmer_protocol::time;
 use simmer_protocol::v1::{Claim, ClaimState, Error, ErrorCode, Pod};
 
 use super::holders::Parting;
-use super::{AFTERLIFE, Caller, Factory, INTERRUPTION, claims};
+use super::{Caller, Factory, INTERRUPTION, claims};
+use crate::book;
 use crate::stock::queue::Place;
 
 /// After an outage every holder gets its TTL to renew in, or this if that is longer.
@@ -17,30 +18,19 @@ pub(super) fn ending(state: ClaimState, cause: Cause) -> Ending {
     Ending { state: state.into(), cause: Some(cause), exit_code: None }
 }
 
-/// When the claim next needs a look.
-pub(super) fn due(record: &ClaimRecord) -> Option<Millis> {
-    let claim = record.claim.as_ref()?;
-    match claim.state() {
-        ClaimState::Pending => Some(record.deadline_ms),
-        state if state.is_live() => claim.expires_at.map(time::from_timestamp),
-        _ => Some(claim.ended_at.map_or(0, time::from_timestamp) + AFTERLIFE),
-    }
-}
-
 impl<C: Caller> Factory<'_, C> {
     pub(super) fn check_deadline(&mut self, key: &Key) {
-        let Some((claim, due)) = self.claim(key).zip(self.claims.get(key).and_then(|it| due(it)))
+        let Some((claim, due)) = self.claim(key).zip(self.claims.get(key).and_then(book::due))
         else {
             return;
         };
         if !claim.state().is_live() {
             self.claims.remove(key);
-            self.claim_shares.remove(&key.namespace, 1);
             return self.journal.delete::<ClaimRecord>(key);
         }
         if !self.may_act() || self.backlog {
             let pause = if self.backlog { 100 } else { INTERRUPTION };
-            return self.claim_timers.set(key, Some(self.now + pause));
+            return self.claims.timers.set(key, Some(self.now + pause));
         }
         if claim.state() == ClaimState::Pending {
             let cause = self.why_late(key, claim);
@@ -63,9 +53,9 @@ impl<C: Caller> Factory<'_, C> {
                 self.end(key, ending(ClaimState::Expired, cause), Parting::Spoiled);
             }
             Some(age) if age <= INTERRUPTION => {
-                self.claim_timers.set(key, Some(due.max(self.now + 100)))
+                self.claims.timers.set(key, Some(due.max(self.now + 100)))
             }
-            _ => self.claim_timers.set(key, Some(due.max(self.now + INTERRUPTION))),
+            _ => self.claims.timers.set(key, Some(due.max(self.now + INTERRUPTION))),
         }
     }
 

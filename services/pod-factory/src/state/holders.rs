@@ -6,7 +6,7 @@ use simmer_protocol::internal::PodState;
 use simmer_protocol::time;
 use simmer_protocol::v1::{self, Claim, ClaimState, WaitFor};
 
-use super::{Caller, Factory, claims, orders};
+use super::{Caller, Factory, claims, orders, pods};
 use crate::stock::company::Company;
 
 /// How a claim leaves its pod.
@@ -55,6 +55,7 @@ impl<C: Caller> Factory<'_, C> {
             self.pools.get(&key.sibling(&claim.pool)).and_then(|it| it.blueprint.as_ref());
         let Some(pod) = self.pods.get_mut(pod_key) else { return };
         let order = self.orders.get(key);
+        let stored = pod.record.clone();
         pod.record.set_state(PodState::Claimed);
         pod.record.uses += 1;
         if pod.holders.is_empty() {
@@ -70,7 +71,12 @@ impl<C: Caller> Factory<'_, C> {
         }
         pod.seat(claim);
         pod.trace = trace;
-        self.restamp(pod_key, before, Some(key));
+        self.advance_stamp(pod_key, before, Some(key));
+        let implied = self.claims.get(key).and_then(|record| pods::implied(&stored, record));
+        match implied.as_ref() == self.pods.get(pod_key).map(|pod| &pod.record) {
+            true => self.pod_changed(pod_key),
+            false => self.change_pod(pod_key, |_| {}),
+        }
     }
 
     /// Takes a claim off its pod, which stays with its other claims, returns to its pool, or is retired.

@@ -93,6 +93,17 @@ impl<C: Caller> Factory<'_, C> {
     /// Writes a pod's record, with a new stamp unless its wanted metadata is as it was `before`.
     /// The record of the `claim` that this is for notes the stamp, and is the caller's to write.
     pub(super) fn restamp(&mut self, key: &Key, before: Option<Metadata>, claim: Option<&Key>) {
+        self.advance_stamp(key, before, claim);
+        self.change_pod(key, |_| {});
+    }
+
+    /// The same, but it writes nothing.
+    pub(super) fn advance_stamp(
+        &mut self,
+        key: &Key,
+        before: Option<Metadata>,
+        claim: Option<&Key>,
+    ) {
         let Some(Pod { record, .. }) = self.pods.get(key) else { return };
         let stamp = match before.is_some_and(|before| before == self.wanted(key, record)) {
             true => record.stamp,
@@ -101,7 +112,9 @@ impl<C: Caller> Factory<'_, C> {
         if let Some(record) = claim.and_then(|claim| self.claims.get_mut(claim)) {
             record.stamp = stamp;
         }
-        self.change_pod(key, |pod| pod.record.stamp = stamp);
+        if let Some(pod) = self.pods.get_mut(key) {
+            pod.record.stamp = stamp;
+        }
     }
 
     /// Whether the pod has its wanted metadata, by the newest word on it.

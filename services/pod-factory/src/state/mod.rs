@@ -4,7 +4,7 @@
 //! the transaction, then takes a [`Batch`]. Nothing in a batch may be acted on
 //! before its writes are committed. That one rule gives "reply only after the
 //! commit", "name, then create" and "retire, then delete". If the commit fails,
-//! the whole state is thrown away.
+//! the whole state is thrown away, with whatever it has taken in since.
 
 mod acquire;
 mod alarms;
@@ -38,7 +38,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use simmer_bus::Trace;
 use simmer_model::{Key, Millis, Timers};
-use simmer_protocol::internal::{Assessed, ClaimRecord, PoolReport};
+use simmer_protocol::internal::{Assessed, PoolReport};
 use simmer_protocol::v1::{
     Claim, ClaimPage, Error, Migration, RetiredPod, WaitFor, cluster_event, event,
 };
@@ -52,14 +52,13 @@ use self::pools::Pool;
 pub use self::recovery::{Found, Plan};
 use self::reports::Schedule;
 use crate::agenda::Agenda;
+use crate::book::Book;
 use crate::command::Command;
 use crate::job::Job;
-use crate::ledger::{Journal, Ledger};
-use crate::shares::Shares;
+use crate::ledger::{AFTERLIFE, Journal, Ledger};
+use crate::seating::Seating;
 use crate::view::{News, View};
 
-/// How long the records of an ended claim and of a retired pod stay, so that late calls are harmless.
-const AFTERLIFE: Millis = 10 * 60_000;
 /// A view older than this shows that the bus or the watchers were cut off.
 const INTERRUPTION: Millis = 2000;
 const MOST_REPLIES: usize = 256;
@@ -117,6 +116,15 @@ pub struct Batch<C> {
     pub reports_every_pool: bool,
 }
 
+impl<C> Batch<C> {
+    /// What to commit, if anything. With no writes, a transaction still proves that what was read is current.
+    pub fn take_transaction(&mut self) -> Option<Vec<Write>> {
+        let is_needed =
+            !(self.writes.is_empty() && self.replies.is_empty() && self.events.is_empty());
+        is_needed.then(|| std::mem::take(&mut self.writes))
+    }
+}
+
 pub struct Factory<'a, C> {
     view: &'a mut View,
     limits: Limits,
@@ -130,9 +138,7 @@ pub struct Factory<'a, C> {
     backlog: bool,
 
     journal: Journal,
-    /// Boxed, because a map that grows moves its values, and keeps room for as many again.
-    claims: BTreeMap<Key, Box<ClaimRecord>>,
-    claim_shares: Shares,
+    claims: Book,
     orders: Orders,
     pods: HashMap<Key, Pod>,
     pools: BTreeMap<Key, Pool>,
@@ -142,7 +148,6 @@ pub struct Factory<'a, C> {
     nodes: Nodes,
     moves: Moves,
 
-    claim_timers: Timers<Key>,
     pod_timers: Timers<Key>,
     pool_timers: Timers<Key>,
     pods_to_examine: BTreeSet<Key>,
@@ -165,13 +170,7 @@ impl<'a, C: Caller> Factory<'a, C> {
             now,
             backlog: false,
             reachable_since: now,
-            claim_timers: ledger
-                .claims
-                .iter()
-                .filter_map(|(key, record)| Some((key.clone(), endings::due(record)?)))
-                .collect(),
             claims: ledger.claims,
-            claim_shares: Shares::default(),
             orders: ledger.orders.into_iter().collect(),
             pods: ledger
                 .pods
@@ -199,22 +198,24 @@ impl<'a, C: Caller> Factory<'a, C> {
         for (key, fallback) in ledger.fallbacks {
             factory.pools.entry(key).or_default().rollout.fallback = Some(fallback);
         }
-        let mut waiting = Vec::new();
-        for (key, record) in &factory.claims {
-            factory.claim_shares.add(&key.namespace, 1);
-            let Some(claim) = record.claim.as_ref().filter(|it| it.state().is_live()) else {
-                continue;
-            };
-            match claim.pod.as_ref().and_then(|pod| factory.pods.get_mut(&key.sibling(&pod.name))) {
-                Some(pod) => pod.seat(claim),
-                None => waiting.push((record.ticket, key.clone())),
-            }
-        }
-        waiting.sort_unstable();
-        waiting.iter().for_each(|(_, key)| factory.enqueue(key, Trace::default()));
-        factory.resume_moves();
+        factory.resume_claims(ledger.seating);
         factory.survey();
         factory
+    }
+
+    /// Puts each live claim on its pod or in its queue.
+    fn resume_claims(&mut self, Seating { pods, mut waiting, moving }: Seating) {
+        for (key, seats) in pods {
+            let first = seats.holders.first().and_then(|id| self.claims.get(&key.sibling(id)));
+            match self.pods.get_mut(&key).zip(first) {
+                Some((pod, first)) => pod.resume(seats, first),
+                None => waiting.extend(seats.holders.iter().map(|id| key.sibling(id))),
+            }
+        }
+        let mut waiting = Vec::from_iter(waiting);
+        waiting.sort_by_key(|key| self.claims.get(key).map(|record| record.ticket));
+        waiting.iter().for_each(|key| self.enqueue(key, Trace::default()));
+        self.resume_moves(moving);
     }
 
     pub fn view(&self) -> &View {
@@ -323,22 +324,30 @@ impl<'a, C: Caller> Factory<'a, C> {
                     self.pod_timers.pop_due(self.now).or_else(|| self.pods_to_examine.pop_first());
                 pod.map(|key| self.examine(&key))
             }
-            1 => self.claim_timers.pop_due(self.now).map(|key| self.check_deadline(&key)),
+            1 => self.claims.timers.pop_due(self.now).map(|key| self.check_deadline(&key)),
             2 => self.pool_timers.pop_due(self.now).map(|key| self.tend(&key)),
             _ => self.step_migration(),
         }
         .is_some()
     }
 
+    /// Whether nothing has been written or said since the last batch.
+    pub fn is_all_batched(&self) -> bool {
+        self.journal.is_empty()
+            && self.replies.is_empty()
+            && self.events.is_empty()
+            && self.cluster_events.is_empty()
+    }
+
     /// When [`batch`](Self::batch) next has something to do, if nothing comes in before.
     pub fn next_wake(&self) -> Millis {
-        let examine = self.pods_to_examine.first().map(|_| self.now);
-        let timers = [&self.claim_timers, &self.pod_timers, &self.pool_timers].map(Timers::next);
-        let others = timers.into_iter().chain([
-            examine,
-            self.migration_wake(),
-            self.agenda.next_wake().filter(|_| self.may_act()),
-        ]);
+        if !(self.is_all_batched() && self.pods_to_examine.is_empty()) {
+            return self.now;
+        }
+        let timers = [&self.claims.timers, &self.pod_timers, &self.pool_timers].map(Timers::next);
+        let others = timers
+            .into_iter()
+            .chain([self.migration_wake(), self.agenda.next_wake().filter(|_| self.may_act())]);
         others.flatten().fold(self.schedule.next(), Millis::min)
     }
 

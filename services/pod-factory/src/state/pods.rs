@@ -6,12 +6,13 @@ use simmer_bus::Trace;
 use simmer_model::sabotage::Rule;
 use simmer_model::{Backoff, Key, Millis};
 use simmer_protocol::facts::Fact;
-use simmer_protocol::internal::{Cause, PodFact, PodPhase, PodRecord, PodState};
+use simmer_protocol::internal::{Cause, ClaimRecord, PodFact, PodPhase, PodRecord, PodState};
 use simmer_protocol::v1::{Claim, ClaimState};
 
 use super::{AFTERLIFE, Caller, Factory, shelving};
 use crate::agenda::Lane;
 use crate::manifest;
+use crate::seating::Seats;
 use crate::stock::Filing;
 use crate::stock::company::Company;
 use crate::view::Standing;
@@ -72,6 +73,17 @@ impl Pod {
         Self { record, in_doubt, inherited, touched_at: now, ..Self::default() }
     }
 
+    /// Takes on the claims that the stored ledger has on it.
+    pub fn resume(&mut self, Seats { holders, company }: Seats, first: &ClaimRecord) {
+        if let Some(record) = implied(&self.record, first) {
+            self.record = record;
+        }
+        self.holders = holders;
+        if self.record.reusable {
+            self.company = company;
+        }
+    }
+
     pub fn seat(&mut self, claim: &Claim) {
         self.holders.insert(claim.id.clone());
         if self.record.reusable {
@@ -83,6 +95,18 @@ impl Pod {
     pub fn suits(&self, claim: &Claim) -> bool {
         self.holders.is_empty() || (!claim.exclusive && self.company.clash(claim).is_none())
     }
+}
+
+/// The record of a fresh single-use pod once this claim names it. It is not written, so such a claim costs etcd one key.
+pub(super) fn implied(pod: &PodRecord, by: &ClaimRecord) -> Option<PodRecord> {
+    let claim = by.claim.as_ref().filter(|_| pod.state() == PodState::Idle && !pod.reusable)?;
+    Some(PodRecord {
+        state: PodState::Claimed.into(),
+        uses: 1,
+        share_key: claim.share_key.clone(),
+        stamp: by.stamp,
+        ..pod.clone()
+    })
 }
 
 impl<C: Caller> Factory<'_, C> {
@@ -98,13 +122,17 @@ impl<C: Caller> Factory<'_, C> {
         self.pods_to_examine.insert(key.clone());
     }
 
-    /// The one way to change a pod's record: it also writes it and moves the pod to its shelf.
+    /// The one way to change a pod's record, but for [`implied`]: it also writes it and moves the pod to its shelf.
     pub(super) fn change_pod(&mut self, key: &Key, change: impl FnOnce(&mut Pod)) {
         let Some(pod) = self.pods.get_mut(key) else { return };
         change(pod);
         if !(Rule::RetireBeforeDelete.is_off() && pod.record.state() == PodState::Retired) {
             self.journal.put(key, &pod.record);
         }
+        self.pod_changed(key);
+    }
+
+    pub(super) fn pod_changed(&mut self, key: &Key) {
         self.shelve(key);
         self.pods_to_examine.insert(key.clone());
     }

@@ -19,6 +19,9 @@ use crate::stock::plan::Census;
 use crate::stock::queue::Queue;
 use crate::stock::{Revision, Shelf, Stock};
 
+/// A pool with fewer warm pods spreads every new one.
+const WELL_STOCKED: usize = 32;
+
 #[derive(Debug, Default)]
 pub(super) struct Pool {
     /// Unset once the pool is deleted. The rest stays until its last claim has ended.
@@ -75,6 +78,13 @@ impl Pool {
             Some(blueprint) => blueprint.within_quota(self.nodes.map_or(0, |(count, _)| count)),
             None => 0,
         }
+    }
+
+    /// Whether its next pod gets a spread constraint, for which the scheduler looks at the namespace's other pods.
+    pub fn needs_spreading(&self) -> bool {
+        let (warm, on_one_node) = self.stock.offers.crowding();
+        let is_spread = warm >= WELL_STOCKED && 2 * on_one_node <= warm;
+        (self.size() > 0 || self.reuses()) && !is_spread
     }
 
     pub fn is_per_node(&self) -> bool {

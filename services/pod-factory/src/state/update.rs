@@ -50,7 +50,9 @@ impl<C: Caller> Factory<'_, C> {
     fn change_metadata(&mut self, key: &Key, new: Claim, pods: &[Key], trace: Trace) {
         let (pool, is_fatal) = (key.sibling(&new.pool), new.status() == WorkloadStatus::Fatal);
         let before = Vec::from_iter(pods.iter().map(|pod| self.wanted_if_held(pod)));
-        self.claims.entry(key.clone()).and_modify(|record| record.claim = Some(new));
+        if let Some(record) = self.claims.get_mut(key) {
+            record.claim = Some(new);
+        }
         self.trace_pod(key, trace);
         if is_fatal {
             let cause = Cause::new("WORKLOAD_FATAL", "its holder reported a fatal failure");

@@ -19,7 +19,7 @@ pub enum Clash<'a> {
 }
 
 /// All that the claims on a pod want there, labels that are held back included.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Company {
     labels: Pairs,
     annotations: Pairs,

@@ -1,6 +1,6 @@
 //! The pods of one pool that have room for a claim, and which of them suits it best.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use simmer_protocol::v1::PlacementStrategy;
 
@@ -111,6 +111,15 @@ impl Offers {
 
     pub fn promised(&self) -> &BTreeMap<String, u32> {
         &self.promised
+    }
+
+    /// How many fresh pods there are, and the most that one node has.
+    pub fn crowding(&self) -> (usize, usize) {
+        let mut nodes: HashMap<&str, usize> = HashMap::new();
+        for (spot, pods) in &self.fresh {
+            *nodes.entry(&spot.node).or_default() += pods.len();
+        }
+        (nodes.values().sum(), nodes.into_values().max().unwrap_or(0))
     }
 
     pub fn has_any_for(&self, share_key: &str) -> bool {

@@ -1,6 +1,6 @@
 //! One claim's way off its node: the notice, the deadline, and the move or the end.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use simmer_model::{Backoff, Key, Millis, Timers};
 use simmer_protocol::internal::{Cause, PodState};
@@ -48,14 +48,10 @@ impl Moves {
 
 impl<C: Caller> Factory<'_, C> {
     /// At the start of a term. The last one may have died between a commit and its events.
-    pub(in crate::state) fn resume_moves(&mut self) {
+    pub(in crate::state) fn resume_moves(&mut self, moving: BTreeSet<Key>) {
         self.view.shunned.clear();
         self.review_nodes();
-        let moving = self
-            .claims
-            .iter()
-            .filter(|(_, record)| record.claim.as_ref().is_some_and(|it| it.notice.is_some()));
-        for key in Vec::from_iter(moving.map(|(key, _)| key.clone())) {
+        for key in moving {
             let replacement = self.replacement_of(&key);
             self.moves.in_flight += u32::from(replacement.is_some());
             let claim = self.claims.get(&key).and_then(|record| record.claim.as_ref());

@@ -146,9 +146,9 @@ impl<C: Caller> Factory<'_, C> {
 
     fn set_replacement(&mut self, key: &Key, pod: &Key) {
         self.drop_replacement(key);
-        self.claims
-            .entry(key.clone())
-            .and_modify(|record| record.replacement.clone_from(&pod.name));
+        if let Some(record) = self.claims.get_mut(key) {
+            record.replacement.clone_from(&pod.name);
+        }
         self.moves.in_flight += 1;
         self.moves.movers.entry(key.clone()).or_default();
         self.seat(key, pod, self.trace_of_move(key));
@@ -178,7 +178,7 @@ impl<C: Caller> Factory<'_, C> {
 
     /// For a change that its holder does not see.
     fn save_claim(&mut self, key: &Key) {
-        self.claims.get(key).into_iter().for_each(|record| self.journal.put(key, record.as_ref()));
+        self.claims.get(key).into_iter().for_each(|record| self.journal.put(key, record));
     }
 
     /// Gives up on a replacement that is gone, cannot be made any more, or would have to be left again.

@@ -191,7 +191,7 @@ impl<C: Caller> Factory<'_, C> {
         is_overruled: impl Fn(Key) -> bool,
         now: Millis,
     ) {
-        for (key, old) in &self.claims {
+        for (key, old) in self.claims.after(&Key::default()) {
             let mut record = old.clone();
             let Some(claim) = record
                 .claim
@@ -222,7 +222,7 @@ impl<C: Caller> Factory<'_, C> {
                 }
                 draft.report.kept_claims += 1;
             }
-            draft.claims.insert(key.clone(), *record);
+            draft.claims.insert(key.clone(), record);
         }
         draft.orders.retain(|key| self.orders.get(key).is_some());
     }

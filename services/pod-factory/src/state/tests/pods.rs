@@ -242,3 +242,18 @@ fn a_retired_pod_out_of_the_watchers_sight_is_deleted_after_a_restart() {
     world.pass(AFTERLIFE + 1000);
     assert!(!world.pods.contains_key(&pod) && world.record(&pod).is_none());
 }
+
+#[test]
+fn a_new_pod_is_spread_unless_its_pool_keeps_none_or_is_large_and_spread_already() {
+    for (size, nodes, is_spread) in [(6, 3, true), (60, 3, false), (60, 1, true), (0, 3, false)] {
+        let mut world = World::on_nodes(target(size), nodes);
+        let before = world.manifests.clone();
+        world.take("a", serde_json::json!({}));
+        let (_, new) = world.manifests.iter().find(|(key, _)| !before.contains_key(key)).unwrap();
+        assert_eq!(
+            new["spec"]["topologySpreadConstraints"].is_array(),
+            is_spread,
+            "{size} on {nodes}"
+        );
+    }
+}

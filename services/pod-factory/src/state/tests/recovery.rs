@@ -197,8 +197,12 @@ fn run(seed: u64) -> usize {
         !used.contains(world.pods[&fresh].uid()),
         "seed {seed}: a pod from before the loss was given"
     );
-    let live =
-        world.factory.claims.values().filter(|it| it.claim.as_ref().unwrap().state().is_live());
+    let live = world
+        .factory
+        .claims
+        .after(&Default::default())
+        .map(|(_, it)| it)
+        .filter(|it| it.claim.as_ref().unwrap().state().is_live());
     assert_eq!(live.count(), held.len() + 1, "seed {seed}: a claim that had ended is back");
     held.keys()
         .map(String::as_str)

@@ -1,6 +1,6 @@
 use prost::Message;
 use serde_json::{Value, json};
-use simmer_protocol::internal::{LedgerMeta, PodFact};
+use simmer_protocol::internal::{LedgerMeta, PodFact, PodState};
 use simmer_protocol::v1::ClaimState;
 
 use super::world::{World, key, pod_of, target};
@@ -25,7 +25,7 @@ fn open(fixture: &str) -> World {
     }
     world.restart();
     world.pass(5000);
-    assert_eq!(LedgerMeta::decode(&*world.store["meta"]).unwrap().format, 3);
+    assert_eq!(LedgerMeta::decode(&*world.store["meta"]).unwrap().format, 4);
     world
 }
 
@@ -88,4 +88,18 @@ fn a_ledger_of_format_3_opens_whole_and_its_move_can_be_finished() {
         pod_of(&world.update("moving", json!({"confirmMove": replacement.name})).unwrap()).name,
         replacement.name
     );
+}
+
+/// Its pods are recorded as idle, and one of them is held.
+#[test]
+fn a_ledger_of_format_4_opens_whole_and_its_held_pod_is_not_given_again() {
+    let mut world = open(include_str!("format-4.json"));
+    let held = pod_of(&world.get("held").unwrap());
+    assert_eq!(world.record(&held).unwrap().state(), PodState::Idle);
+    assert_eq!((world.report().claimed, world.label(&held, "team")), (1, Some("a")));
+    for id in ["b", "c", "d"] {
+        assert_ne!(world.take(id, json!({})), held);
+    }
+    world.give_back("held");
+    assert!(!world.pods.contains_key(&held));
 }
