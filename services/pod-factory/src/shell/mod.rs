@@ -11,6 +11,7 @@ use std::pin::pin;
 use std::time::{Duration, Instant};
 
 pub use feed::Feed;
+use futures::FutureExt;
 use simmer_model::text::printable;
 use simmer_protocol::internal::{AssessReply, PoolReports, TargetReply};
 use simmer_protocol::time;
@@ -69,7 +70,7 @@ impl Shell {
                 is_open = requests.ready() => if !is_open && factory.is_all_batched() { break },
                 Some(Err(why)) = tasks.join_next() => return Err(why.into()),
                 () = recoverer.ready() => {}
-                Some(done) = jobs.join_next() => factory.finish(done?, time::now()),
+                Some(done) = jobs.join_next(), if factory.has_room() => factory.finish(done?, time::now()),
                 news = feed.next() => factory.see(news, time::now()),
                 () = tokio::task::yield_now(), if pause.is_zero() => {}
                 () = tokio::time::sleep(pause), if !pause.is_zero() => {}
@@ -86,10 +87,11 @@ impl Shell {
             loop {
                 let has_room = factory.has_room_for_request() && recoverer.is_idle();
                 tokio::select! {
-                    biased;
-                    outcome = &mut commit => break outcome?,
-                    true = requests.ready(), if has_room => {}
-                }
+                                    biased;
+                                    outcome = &mut commit => break outcome?,
+                                    // The commit leaves on this thread, so it must have its turn first.
+                true = tokio::task::yield_now().then(|()| requests.ready()), if has_room => {}
+                                }
                 self.take_in(factory, feed, &requests, &mut recoverer).await;
             }
             self.carry_out(batch, &mut jobs).await;

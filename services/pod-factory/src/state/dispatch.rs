@@ -146,13 +146,16 @@ impl<C: Caller> Factory<'_, C> {
         (pod.busy, pod.touched_at, pod.created_at) = (true, self.now, Some(self.now));
         pool.creates_in_flight += 1;
         let trace = pool.next_trace();
-        let site = if pool.needs_spreading() { Site::Spread } else { Site::Anywhere };
         let record = &self.pods.get(&key)?.record;
         let design = Design {
             template: blueprint.template.clone(),
             namespace_uid: &blueprint.target.namespace_uid,
             checkers: [blueprint.main_container(), ""],
-            site: if record.node.is_empty() { site } else { Site::Node(&record.node) },
+            site: match record.node.as_str() {
+                "" if self.pools.get(pool_key)?.needs_spreading() => Site::Spread,
+                "" => Site::Anywhere,
+                node => Site::Node(node),
+            },
         };
         let work = Work::Create(self.manifest(&key, record, design));
         self.queue_creates(pool_key, since);

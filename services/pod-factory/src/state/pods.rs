@@ -99,7 +99,10 @@ impl Pod {
 
 /// The record of a fresh single-use pod once this claim names it. It is not written, so such a claim costs etcd one key.
 pub(super) fn implied(pod: &PodRecord, by: &ClaimRecord) -> Option<PodRecord> {
-    let claim = by.claim.as_ref().filter(|_| pod.state() == PodState::Idle && !pod.reusable)?;
+    // A move would give the claim its replacement's stamp.
+    let is_plain =
+        |claim: &&Claim| pod.state() == PodState::Idle && !pod.reusable && !claim.migratable;
+    let claim = by.claim.as_ref().filter(is_plain)?;
     Some(PodRecord {
         state: PodState::Claimed.into(),
         uses: 1,

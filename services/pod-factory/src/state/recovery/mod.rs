@@ -281,6 +281,7 @@ impl Draft {
         });
         self.report.pods.truncate(MOST_LISTED);
         // A pod's record says that the ledger has caught up with it, so it comes after its claims'.
+        // One that a rebuilt claim implies may then never be written, which leaves the pod protected.
         let writes = (self.orders.iter().map(|key| write::<OrderRecord>(key, None)))
             .chain(self.claims.iter().map(|(key, record)| write(key, Some(record))))
             .chain(self.pods.iter().map(|(key, record)| write(key, record.as_ref())));

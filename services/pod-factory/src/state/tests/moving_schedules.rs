@@ -39,7 +39,7 @@ fn run(seed: u64, seats: usize) -> u32 {
     let (mut late, mut results, mut stale): (Vec<Job>, Vec<Done>, Vec<Command>) =
         Default::default();
     let (mut users, mut taken) = (BTreeMap::<String, BTreeSet<String>>::new(), BTreeSet::new());
-    for _ in 0..400 {
+    for step in 0..400 {
         let number = rng.u8(..IDS);
         let id = format!("c{number}");
         match rng.u8(..100) {
@@ -80,7 +80,12 @@ fn run(seed: u64, seats: usize) -> u32 {
             }
             30 => world
                 .send("other", Command::Switch { zone: String::new(), paused: rng.u8(..3) == 0 }),
-            31..50 => world.commit(),
+            31..50 => {
+                world.commit();
+                if step % 8 == 0 {
+                    world.assert_reloads(seed);
+                }
+            }
             50..66 if !world.jobs.is_empty() => {
                 let job = world.jobs.remove(rng.usize(..world.jobs.len())).unwrap();
                 results.push(world.perform(job));

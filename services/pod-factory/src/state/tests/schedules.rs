@@ -119,7 +119,7 @@ fn run(seed: u64, seats: Seats) -> History {
     let mut rng = fastrand::Rng::with_seed(seed);
     let (mut world, mut history) = (World::new(seats.target(4, None, 0)), History::default());
     let (mut late, mut results): (Vec<Job>, Vec<Done>) = Default::default();
-    for _ in 0..300 {
+    for step in 0..300 {
         let number = rng.u8(..IDS);
         let id = format!("c{number}");
         match rng.u8(..104) {
@@ -152,7 +152,12 @@ fn run(seed: u64, seats: Seats) -> History {
                 history.excused.insert(pod.name.clone());
                 world.send("other", Command::DeletePod(pod, None));
             }
-            22..45 => world.commit(),
+            22..45 => {
+                world.commit();
+                if step % 8 == 0 {
+                    world.assert_reloads(seed);
+                }
+            }
             45..63 if !world.jobs.is_empty() => {
                 let job = world.jobs.remove(rng.usize(..world.jobs.len())).unwrap();
                 let mut done = world.perform(job);

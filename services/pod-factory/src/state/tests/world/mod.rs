@@ -172,6 +172,21 @@ impl World {
         std::mem::take(&mut self.jobs)
     }
 
+    /// Checks that the next term would know of every pod what this one does. All must be committed.
+    pub fn assert_reloads(&self, seed: u64) {
+        let next = open(&self.store, self.now);
+        assert_eq!(next.pods.len(), self.factory.pods.len(), "seed {seed}");
+        for (key, pod) in &self.factory.pods {
+            let loaded = &next.pods[key];
+            assert_eq!(
+                (&loaded.record, &loaded.holders),
+                (&pod.record, &pod.holders),
+                "seed {seed}"
+            );
+        }
+        close(next);
+    }
+
     pub fn close(self) {
         close(self.factory);
     }
