@@ -86,12 +86,13 @@ impl Shell {
             // The next batch fills while etcd works, unless a recovery needs all to be committed.
             loop {
                 let has_room = factory.has_room_for_request() && recoverer.is_idle();
+                // The commit leaves on this thread, so it must have its turn first.
+                let more_requests = tokio::task::yield_now().then(|()| requests.ready());
                 tokio::select! {
-                                    biased;
-                                    outcome = &mut commit => break outcome?,
-                                    // The commit leaves on this thread, so it must have its turn first.
-                true = tokio::task::yield_now().then(|()| requests.ready()), if has_room => {}
-                                }
+                    biased;
+                    outcome = &mut commit => break outcome?,
+                    true = more_requests, if has_room => {}
+                }
                 self.take_in(factory, feed, &requests, &mut recoverer).await;
             }
             self.carry_out(batch, &mut jobs).await;
